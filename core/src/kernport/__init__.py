@@ -1,0 +1,111 @@
+"""Inference kernels for NumPy arrays on any processor."""
+
+from kernport.backend import Backend, Recording, recordable
+from kernport.blas import Blas
+from kernport.calls import Call
+from kernport.compute import NEW, Compute
+from kernport.devices import HOST, Array, Device, DeviceArray
+from kernport.errors import (
+    DTypeError,
+    FileError,
+    FormatError,
+    InvalidArgument,
+    KernportError,
+    OutOfRange,
+    PluginWarning,
+    SettingError,
+    ShapeError,
+    Unsupported,
+)
+from kernport.expressions import Expression
+from kernport.formats import FORMATS, Format
+from kernport.inspection import which
+from kernport.operations import (
+    add,
+    attention,
+    cast,
+    copy,
+    divide,
+    dot,
+    elementwise,
+    exp,
+    gather_rows,
+    gemm,
+    gemv,
+    linear,
+    multiply,
+    negative,
+    rms_norm,
+    rope,
+    scatter_rows,
+    sigmoid,
+    silu,
+    softmax,
+    subtract,
+    swiglu,
+)
+from kernport.plugins import backends, hookimpl
+from kernport.routing import device, require, to_device, using
+from kernport.settings import get_threads, set_threads
+from kernport.weights import Weights, dequantize, quantize
+
+__all__ = [
+    "FORMATS",
+    "HOST",
+    "NEW",
+    "Array",
+    "Backend",
+    "Blas",
+    "Call",
+    "Compute",
+    "DTypeError",
+    "Device",
+    "DeviceArray",
+    "Expression",
+    "FileError",
+    "Format",
+    "FormatError",
+    "InvalidArgument",
+    "KernportError",
+    "OutOfRange",
+    "PluginWarning",
+    "Recording",
+    "SettingError",
+    "ShapeError",
+    "Unsupported",
+    "Weights",
+    "add",
+    "attention",
+    "backends",
+    "cast",
+    "copy",
+    "dequantize",
+    "device",
+    "divide",
+    "dot",
+    "elementwise",
+    "exp",
+    "gather_rows",
+    "gemm",
+    "gemv",
+    "get_threads",
+    "hookimpl",
+    "linear",
+    "multiply",
+    "negative",
+    "quantize",
+    "recordable",
+    "require",
+    "rms_norm",
+    "rope",
+    "scatter_rows",
+    "set_threads",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "subtract",
+    "swiglu",
+    "to_device",
+    "using",
+    "which",
+]

@@ -1,0 +1,3 @@
+from kernport.cli import main
+
+main()

@@ -1,0 +1,128 @@
+"""The checks that operations share. What passes them is safe to hand to native code."""
+
+import math
+import operator
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from kernport.devices import Array
+from kernport.dtypes import DType, is_real, widened
+from kernport.errors import DTypeError, InvalidArgument, OutOfRange, ShapeError
+from kernport.views import Shape, View
+
+
+def as_array(name: str, value: Any) -> Array:
+    """An aligned array of real numbers in the machine's byte order, copied only if need be."""
+    if type(value) is not np.ndarray:
+        if isinstance(value, View):
+            return value
+        try:
+            array = np.asarray(value)
+        except (TypeError, ValueError) as error:
+            raise DTypeError(f"{name} is not an array: {error}") from error
+        if array.dtype == object:
+            raise DTypeError(f"{name} must be an array of numbers, not {type(value).__name__}")
+        value = array
+    dtype = value.dtype
+    if not is_real(dtype):
+        raise DTypeError(f"{name} must hold real numbers, not {dtype}")
+    if dtype.isnative and value.flags.aligned:
+        return value
+    return value.astype(dtype.newbyteorder("="))
+
+
+def as_integer(name: str, value: Any) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise DTypeError(f"{name} must be an integer, not {value!r}") from None
+
+
+def as_finite(name: str, value: Any) -> float:
+    if type(value) is not float and not isinstance(value, Real):
+        raise DTypeError(f"{name} must be a number, not {value!r}")
+    if not math.isfinite(value):
+        raise InvalidArgument(f"{name} must be finite, not {value}")
+    return float(value)
+
+
+def as_flag(name: str, value: Any) -> bool:
+    if not isinstance(value, int | np.bool | np.integer):
+        raise DTypeError(f"{name} must be True or False, not {type(value).__name__}")
+    return bool(value)
+
+
+def as_axis(axis: Any, shape: Shape) -> int:
+    if not -len(shape) <= (number := as_integer("axis", axis)) < len(shape):
+        raise ShapeError(f"shape {shape} has no axis {axis}")
+    return number % len(shape)
+
+
+def as_indices(name: str, value: Any, valid: range) -> Array:
+    """Integers within a range. Backends check again, since a replay brings new values."""
+    indices = as_array(name, value)
+    if indices.dtype.kind not in "iu" and indices.size:
+        raise DTypeError(f"{name} must hold integers, not {indices.dtype}")
+    if isinstance(indices, np.ndarray):
+        check_range(name, indices, valid)
+    return indices
+
+
+def check_range(name: str, indices: Array, valid: range) -> None:
+    for extreme in (indices.min(), indices.max()) if indices.size else ():
+        if int(extreme) not in valid:
+            raise OutOfRange(f"{name} has {extreme}, outside {valid.start} to {valid.stop - 1}")
+
+
+def check_axes(name: str, array: Any, *axes: str) -> None:
+    """Require one dimension for each axis named; a leading "..." allows more."""
+    ndim = len(array.shape)
+    if ndim < len(axes) - 1 if axes[0] == "..." else ndim != len(axes):
+        raise ShapeError(f"{name} must have shape ({', '.join(axes)}), not {array.shape}")
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    if shapes.count(shapes[0]) == len(shapes):
+        return shapes[0]
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ShapeError(f"shapes {' and '.join(map(str, shapes))} do not broadcast") from None
+
+
+def check_broadcasts(name: str, shape: Shape, target: Shape) -> None:
+    pairs = zip(reversed(shape), reversed(target), strict=False)
+    if len(shape) > len(target) or any(size not in (1, wanted) for size, wanted in pairs):
+        raise ShapeError(f"{name} has shape {shape}, which does not broadcast to {target}")
+
+
+def check_writable(out: Any) -> None:
+    if not isinstance(out, np.ndarray | View):
+        raise DTypeError(f"out must be an array, not {type(out).__name__}")
+    if not (is_real(out.dtype) and out.dtype.isnative):
+        raise DTypeError(f"out must hold real numbers in native byte order, not {out.dtype}")
+    if isinstance(out, np.ndarray) and not out.flags.writeable:
+        raise InvalidArgument("out is read-only")
+
+
+def check_out(out: Any, shape: Shape, dtype: DType) -> None:
+    """A narrow float result may also be taken as the float32 in which it was computed."""
+    check_writable(out)
+    if out.shape != shape:
+        raise ShapeError(f"out has shape {out.shape}, but the result has shape {shape}")
+    if out.dtype != dtype and out.dtype != widened(dtype):
+        raise DTypeError(f"out has dtype {out.dtype}, but the result has dtype {dtype}")
+
+
+def is_dense(array: Array) -> bool:
+    if isinstance(array, View):
+        return array.contiguous
+    return bool(array.flags.c_contiguous and array.flags.aligned)
+
+
+def overlap(x: Any, out: Array) -> bool:
+    if isinstance(out, View):
+        return isinstance(x, View) and x.storage is out.storage
+    return isinstance(x, np.ndarray) and np.may_share_memory(x, out)

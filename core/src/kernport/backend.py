@@ -1,0 +1,117 @@
+"""What a plugin subclasses to take operations over."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from kernport.blas import Blas
+from kernport.calls import Call
+from kernport.compute import Compute
+from kernport.devices import HOST, Device
+from kernport.errors import DTypeError
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+OPERATIONS = tuple(name for name in {**vars(Compute), **vars(Blas)} if not name.startswith("_"))
+
+
+class Recording(ABC):
+    """A backend's launches, kept so that one call can run them again on the same memory.
+
+    It keeps alive every buffer that they touch, and serves one caller at a time.
+    """
+
+    @abstractmethod
+    def capture(self, operation: Callable[[], object]) -> None:
+        """Call one recordable method, and append its launches instead of running them."""
+
+    @abstractmethod
+    def replay(self) -> None:
+        """Run everything captured, in order."""
+
+
+def recordable(method: Method) -> Method:
+    """Promise that a method touches the contents of its arrays only through launches.
+
+    Anything else that it did with them would happen once, at capture, and never at replay.
+    """
+    method.recordable = True  # type: ignore[attr-defined]
+    return method
+
+
+class Backend(Compute, Blas):
+    """Overrides as few operations as it likes. For each call, the highest priority wins."""
+
+    name: str = "fallback"
+    priority: int = 0
+    device: Device = HOST
+
+    @property
+    def reason(self) -> str | None:
+        """Why the backend cannot run on this machine, or None if it can."""
+        return None
+
+    @property
+    def available(self) -> bool:
+        return self.reason is None
+
+    @property
+    def details(self) -> str:
+        """What an available backend runs on, in a few words."""
+        return ""
+
+    @property
+    def features(self) -> frozenset[str]:
+        """What the hardware offers to `kernport.require`."""
+        return frozenset()
+
+    def declines(self, call: Call) -> str | None:
+        """Why the next backend should take this call, or None to take it.
+
+        The answer is remembered, so it may depend on shapes, dtypes, formats and options,
+        but not on strides or contents.
+        """
+        return None
+
+    def recording(self) -> Recording:
+        """An empty recording. Only a backend with `recordable` methods is asked for one."""
+        raise NotImplementedError(f"{self.name} has recordable methods but no recording()")
+
+    def implements(self, operation: str) -> bool:
+        return getattr(type(self), operation) is not getattr(Backend, operation)
+
+    def __repr__(self) -> str:
+        return f"<backend {self.name}>"
+
+
+class Fallback(Backend):
+    """The interfaces' own methods: the last resort of every call."""
+
+    details = "NumPy"
+
+    def implements(self, operation: str) -> bool:
+        return True
+
+
+FALLBACK = Fallback()
+
+
+def check_backend(backend: object) -> Backend:
+    """Refuse a backend that dispatch could not call as it calls the interfaces."""
+    if not isinstance(backend, Backend):
+        raise DTypeError(f"{backend!r} is not an instance of kernport.Backend")
+    if backend.name == FALLBACK.name and backend is not FALLBACK:
+        raise DTypeError(f"{type(backend).__name__} needs a name of its own")
+    for operation in filter(backend.implements, OPERATIONS):
+        found, wanted = (_parameters(getattr(owner, operation)) for owner in (backend, FALLBACK))
+        if found != wanted:
+            raise DTypeError(
+                f"{type(backend).__name__}.{operation}{found} must have the signature {wanted}"
+            )
+    return backend
+
+
+def _parameters(method: Callable[..., Any]) -> inspect.Signature:
+    parameters = inspect.signature(method).parameters.values()
+    return inspect.Signature([each.replace(annotation=each.empty) for each in parameters])

@@ -1,0 +1,73 @@
+"""The `kernport` program. Plugins add commands through the `kernport_commands` hook."""
+
+import json
+import sys
+from collections import Counter
+
+import click
+
+from kernport import plugins
+from kernport.errors import DTypeError, KernportError
+from kernport.routing import find_backend
+
+
+@click.group()
+@click.version_option(package_name="kernport")
+def program() -> None:
+    """Inference kernels for NumPy arrays on any processor."""
+
+
+@program.command()
+@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
+def backends(as_json: bool) -> None:
+    """List the installed backends, and why any is unavailable."""
+    from tabulate import tabulate
+
+    rows = [
+        {
+            "name": backend.name,
+            "priority": backend.priority,
+            "available": backend.available,
+            "details": backend.details if backend.available else None,
+            "reason": backend.reason,
+        }
+        for backend in plugins.backends()
+    ]
+    click.echo(json.dumps(rows, indent=2) if as_json else tabulate(rows, "keys"))
+
+
+@program.command()
+@click.option("--backend", "names", multiple=True, help="Check this one. [default: all available]")
+@click.option("--verbose", "-v", is_flag=True, help="List every case, not only the failures.")
+def check(names: tuple[str, ...], verbose: bool) -> None:
+    """Run the conformance suite, which compares backends with float64 arithmetic."""
+    from kernport.conformance import CASES, check_case
+
+    chosen = [*map(find_backend, names)] or [each for each in plugins.backends() if each.available]
+    failed = False
+    for backend in chosen:
+        counts: Counter[str] = Counter()
+        for case in CASES:
+            status, detail = check_case(backend, case)
+            counts[status] += 1
+            if verbose or status == "failed":
+                click.echo(f"{backend.name}: {case.name}: {status}: {detail}")
+        summary = (f"{counts[status]} {status}" for status in ("passed", "failed", "skipped"))
+        click.echo(f"{backend.name}: {', '.join(summary)}")
+        failed |= counts["failed"] > 0
+    sys.exit(failed)
+
+
+def _check_command(offer: object) -> click.Command:
+    if not isinstance(offer, click.Command):
+        raise DTypeError(f"{offer!r} is not a click command")
+    return offer
+
+
+def main() -> None:
+    for command in plugins.collect("kernport_commands", _check_command):
+        program.add_command(command)
+    try:
+        program(prog_name="kernport")
+    except KernportError as error:
+        sys.exit(f"kernport: {' '.join(str(error).splitlines())}")

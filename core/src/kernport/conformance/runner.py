@@ -1,0 +1,143 @@
+"""Runs one case on one backend: directly, then as a replay on fresh inputs."""
+
+import zlib
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+import kernport as kp
+from kernport.conformance import reference
+from kernport.conformance.cases import Case
+from kernport.conformance.guards import Guarded
+from kernport.conformance.inputs import Input
+from kernport.dispatch import intercepting
+from kernport.dtypes import as_dtype, is_float
+from kernport.inspection import describe
+from kernport.program import Program
+
+
+class Outcome(NamedTuple):
+    status: Literal["passed", "failed", "skipped"]
+    detail: str
+
+
+class _Mismatch(Exception):
+    pass
+
+
+def check_case(backend: kp.Backend, case: Case) -> Outcome:
+    """A case is skipped if the backend lacks its operation or declines it."""
+    try:
+        with kp.using(backend):
+            return _Trial(backend, case).run()
+    except _Mismatch as mismatch:
+        return Outcome("failed", str(mismatch))
+    except Exception as error:
+        return Outcome("failed", f"{type(error).__name__}: {error}")
+
+
+class _Trial:
+    def __init__(self, backend: kp.Backend, case: Case) -> None:
+        self.backend, self.case = backend, case
+        self.function = getattr(kp, case.function)
+        self.rng = np.random.default_rng(zlib.crc32(case.name.encode()))
+        self.guarded: dict[int | str, Guarded] = {}
+        self.arguments, self.exact = dict(case.arguments), dict(case.arguments)
+        for key, given in case.arguments.items():
+            if isinstance(given, Input) and given.format:
+                self.arguments[key] = kp.quantize(given.draw(self.rng), given.format)
+                self.exact[key] = kp.dequantize(self.arguments[key]).astype(np.float64)
+            elif isinstance(given, Input):
+                self._place(key, given.shape, as_dtype(given.dtype), given.layout)
+
+    def run(self) -> Outcome:
+        self._draw()
+        call = _apply(describe, self.arguments, self.function)
+        if not self.backend.implements(call.operation):
+            return Outcome("skipped", f"it has no {call.operation}")
+        if reason := self.backend.declines(call):
+            return Outcome("skipped", reason)
+        if call.out is None:
+            self._place("out", call.shape, call.dtype, "dense")
+
+        _apply(self.function, self.arguments)
+        error = self._verify("called directly")
+
+        program = self._record()
+        self._draw()
+        program.run()
+        error = max(error, self._verify("replayed on new inputs"))
+
+        for key, value in self.case.hostile.items():
+            self._check_refusal(program, key, value)
+        return Outcome("passed", f"NMSE {error:.1e}")
+
+    def _place(self, key: int | str, shape: tuple[int, ...], dtype: Any, layout: str) -> None:
+        self.guarded[key] = Guarded(self.backend.device, shape, dtype, layout)
+        self.arguments[key] = self.guarded[key].array
+
+    def _draw(self) -> None:
+        for key, guarded in self.guarded.items():
+            if given := self.case.arguments.get(key):
+                guarded.fill(values := given.draw(self.rng))
+                self.exact[key] = values.astype(np.float64) if is_float(values.dtype) else values
+            else:
+                guarded.fill(np.array(-1).astype(guarded.array.dtype))
+
+    def _record(self) -> Program:
+        calls: list[kp.Call] = []
+
+        def note(call: kp.Call) -> kp.Array:
+            calls.append(call)
+            return call.out
+
+        with intercepting(note):
+            _apply(self.function, self.arguments)
+        return Program(calls)
+
+    def _verify(self, how: str) -> float:
+        self._check_guards(how)
+        exact = dict(self.exact)
+        if self.case.function != "scatter_rows":
+            exact.pop("out", None)
+        out = np.asarray(self.arguments["out"])
+        with np.errstate(all="ignore"):
+            wanted = np.broadcast_to(
+                _apply(getattr(reference, self.case.function), exact), out.shape
+            )
+            in_range = np.isfinite(wanted.astype(out.dtype).astype(np.float64))
+        found = out.astype(np.float64)
+        beyond = np.where(np.isnan(wanted), np.nan, np.copysign(np.inf, wanted))
+        if not np.array_equal(found[~in_range], beyond[~in_range], equal_nan=True):
+            raise _Mismatch(f"{how}, it lost a NaN or an infinity")
+        energy = max(np.square(wanted[in_range], dtype=np.float64).sum(), np.finfo(float).tiny)
+        with np.errstate(over="ignore"):
+            error = float(np.square(found[in_range] - wanted[in_range]).sum() / energy)
+        if not error <= self.case.tolerance:
+            raise _Mismatch(f"{how}, NMSE is {error:.1e}, past {self.case.tolerance:.0e}")
+        return error
+
+    def _check_refusal(self, program: Program, key: int | str, value: int) -> None:
+        self._draw()
+        self.guarded[key].fill(value)
+        try:
+            program.run()
+            self.backend.device.synchronize()
+        except kp.OutOfRange:
+            self._check_guards(f"given the index {value}")
+        else:
+            raise _Mismatch(f"it took the index {value} without raising OutOfRange")
+
+    def _check_guards(self, how: str) -> None:
+        self.backend.device.synchronize()
+        for key, guarded in self.guarded.items():
+            if not guarded.untouched(except_elements=key == "out"):
+                damage = "wrote outside out" if key == "out" else f"changed its argument {key}"
+                raise _Mismatch(f"{how}, it {damage}")
+
+
+def _apply(function: Callable[..., Any], arguments: dict[int | str, Any], *first: Any) -> Any:
+    positional = [value for key, value in arguments.items() if isinstance(key, int)]
+    named = {key: value for key, value in arguments.items() if isinstance(key, str)}
+    return function(*first, *positional, **named)

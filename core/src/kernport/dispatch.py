@@ -1,0 +1,92 @@
+"""Carries a checked call to its backend, or to whoever is intercepting calls."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from kernport.arguments import check_out, is_dense, overlap
+from kernport.backend import Backend
+from kernport.calls import ARRAY_TYPES, IN_PLACE, Call
+from kernport.devices import HOST, Array, DeviceArray, common_device, device_of, move, transfer
+from kernport.dtypes import DType
+from kernport.errors import InvalidArgument, ShapeError
+from kernport.routing import current_route
+from kernport.views import Shape, View
+
+Handler = Callable[[Call], Array]
+
+_interceptor: ContextVar[Handler | None] = ContextVar("interceptor", default=None)
+
+
+def dispatch(
+    operation: str, arguments: tuple[Any, ...], shape: Shape, dtype: DType, out: Array | None
+) -> Array:
+    """Perform an operation whose arguments are checked and whose result has this shape and dtype.
+
+    Copies stand in for an `out` that breaks the contract in `Compute`.
+    """
+    if out is not None:
+        check_out(out, shape, dtype)
+        dtype = out.dtype
+        if operation in IN_PLACE:
+            arguments = tuple(_copy(x) if overlap(x, out) else x for x in arguments)
+        elif not is_dense(out) or any(overlap(x, out) for x in arguments):
+            return _copy(dispatch(operation, arguments, shape, dtype, None), out)
+    return (_interceptor.get() or _execute)(Call(operation, arguments, shape, dtype, out))
+
+
+@contextmanager
+def intercepting(handler: Handler) -> Iterator[None]:
+    """Within this thread or task, give each call to the handler instead of running it."""
+    token = _interceptor.set(handler)
+    try:
+        yield
+    finally:
+        _interceptor.reset(token)
+
+
+def intercepted() -> bool:
+    return _interceptor.get() is not None
+
+
+def _execute(call: Call) -> Array:
+    backend, out = current_route().choose(call), call.out
+    if out is None:
+        out = common_device(call.arguments).empty(call.shape, call.dtype)
+    if 0 not in call.shape:
+        run(backend, call.operation, call.arguments, out)
+    return out
+
+
+def run(backend: Backend, operation: str, arguments: tuple[Any, ...], out: Array) -> None:
+    """Run one method, moving arrays to the backend's device and the result back."""
+    device, target = backend.device, out
+    if device is not HOST or any(isinstance(x, View) for x in (*arguments, out)):
+        _check_concrete(*arguments, out)
+        arguments = tuple(move(x, device) if isinstance(x, ARRAY_TYPES) else x for x in arguments)
+        if operation in IN_PLACE:
+            target = move(out, device)
+        elif device_of(out) is not device:
+            target = device.empty(out.shape, out.dtype)
+    result = getattr(backend, operation)(*arguments, out=target)
+    if result is None:
+        result = target
+    if result is not out:
+        if np.shape(result) != out.shape:
+            raise ShapeError(
+                f"{backend.name}.{operation} returned shape {np.shape(result)}, not {out.shape}"
+            )
+        transfer(result, out)
+
+
+def _check_concrete(*values: Any) -> None:
+    for value in values:
+        if isinstance(value, View) and not isinstance(value, DeviceArray):
+            raise InvalidArgument(f"{value!r} has no values outside the trace that made it")
+
+
+def _copy(x: Array, out: Array | None = None) -> Array:
+    return dispatch("copy", (x,), x.shape, x.dtype, out)

@@ -1,0 +1,104 @@
+"""Elementwise operations as data, so that one backend method covers them and all their fusions."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
+
+from kernport.errors import InvalidArgument, unknown
+
+T = TypeVar("T")
+
+#: Each primitive means what the NumPy function of that name means. The value is its arity.
+PRIMITIVES = {"add": 2, "subtract": 2, "multiply": 2, "divide": 2, "negative": 1, "exp": 1}
+
+_interned: WeakValueDictionary[tuple[Any, ...], "Expression"] = WeakValueDictionary()
+
+
+class Expression:
+    """A formula over numbered inputs, such as `Expression.input(0) * 2 + Expression.input(1)`.
+
+    Equal formulas are one object, so they hash in constant time and share their subterms.
+    """
+
+    name: str
+    operands: tuple[Any, ...]
+    arity: int
+
+    def __new__(cls, name: str, *operands: Any) -> "Expression":
+        if name == "input":
+            arity = operands[0] + 1
+        elif name == "constant":
+            arity, operands = 0, (float(operands[0]).hex(),)  # As text, -0.0 differs from 0.0.
+        elif PRIMITIVES.get(name) == len(operands):
+            operands = tuple(x if isinstance(x, cls) else cls("constant", x) for x in operands)
+            arity = max(operand.arity for operand in operands)
+        elif name in PRIMITIVES:
+            raise InvalidArgument(f"{name} takes {PRIMITIVES[name]} operands, not {len(operands)}")
+        else:
+            raise InvalidArgument(unknown("primitive", name, PRIMITIVES))
+        expression = super().__new__(cls)
+        expression.name, expression.operands, expression.arity = name, operands, arity
+        return _interned.setdefault((name, *operands), expression)
+
+    @classmethod
+    def input(cls, index: int) -> "Expression":
+        if index < 0:
+            raise InvalidArgument(f"inputs are numbered from 0, not {index}")
+        return cls("input", index)
+
+    def evaluate(
+        self, inputs: Sequence[T], constant: Callable[[float], T], apply: Callable[..., T]
+    ) -> T:
+        """Compute each subterm once; `apply(name, *values)` computes one primitive."""
+        known: dict[Expression, T] = {}
+        pending = [self]
+        while pending:
+            term = pending.pop()
+            if term in known:
+                continue
+            if term.name == "input":
+                known[term] = inputs[term.operands[0]]
+            elif term.name == "constant":
+                known[term] = constant(float.fromhex(term.operands[0]))
+            elif missing := [operand for operand in term.operands if operand not in known]:
+                pending += [term, *reversed(missing)]
+            else:
+                known[term] = apply(term.name, *(known[operand] for operand in term.operands))
+        return known[self]
+
+    def __repr__(self) -> str:
+        steps: list[str] = []
+
+        def step(name: str, *operands: str) -> str:
+            steps.append(f"t{len(steps)} = {name}({', '.join(operands)})")
+            return f"t{len(steps) - 1}"
+
+        result = self.evaluate([f"x{index}" for index in range(self.arity)], repr, step)
+        return f"Expression({'; '.join(steps) or result})"
+
+    def __add__(self, other: "Expression | float") -> "Expression":
+        return Expression("add", self, other)
+
+    def __radd__(self, other: float) -> "Expression":
+        return Expression("add", other, self)
+
+    def __sub__(self, other: "Expression | float") -> "Expression":
+        return Expression("subtract", self, other)
+
+    def __rsub__(self, other: float) -> "Expression":
+        return Expression("subtract", other, self)
+
+    def __mul__(self, other: "Expression | float") -> "Expression":
+        return Expression("multiply", self, other)
+
+    def __rmul__(self, other: float) -> "Expression":
+        return Expression("multiply", other, self)
+
+    def __truediv__(self, other: "Expression | float") -> "Expression":
+        return Expression("divide", self, other)
+
+    def __rtruediv__(self, other: float) -> "Expression":
+        return Expression("divide", other, self)
+
+    def __neg__(self) -> "Expression":
+        return Expression("negative", self)

@@ -1,0 +1,114 @@
+"""Chooses the backend for each call, and remembers the choice."""
+
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache, lru_cache
+from typing import Any
+
+from kernport.arguments import as_array
+from kernport.backend import FALLBACK, Backend, check_backend
+from kernport.calls import Call
+from kernport.devices import HOST, Array, Device, common_device, move
+from kernport.errors import SettingError, Unsupported, unknown
+from kernport.plugins import backends
+from kernport.settings import settings
+
+_MAX_REMEMBERED = 4096
+
+
+class Route:
+    """Backends in order of preference, ending with the fallback.
+
+    Data stays where it lives if it can: a backend on another device takes a call only if it was
+    named, and a call that its own device lacks goes by way of the host.
+    """
+
+    def __init__(self, preferred: Iterable[Backend], named: bool) -> None:
+        self.backends = tuple(dict.fromkeys([*preferred, FALLBACK]))
+        self._named = named
+        self._choices: dict[Hashable, Backend] = {}
+
+    def choose(self, call: Call) -> Backend:
+        signature = call.signature()
+        if (choice := self._choices.get(signature)) is None:
+            if len(self._choices) >= _MAX_REMEMBERED:
+                self._choices.clear()
+            choice = self._choices[signature] = next(
+                backend
+                for backend in self._candidates(common_device([*call.arguments, call.out]))
+                if backend.implements(call.operation) and backend.declines(call) is None
+            )
+        return choice
+
+    def _candidates(self, home: Device) -> Iterable[Backend]:
+        if self._named:
+            return self.backends
+        return (each for where in (home, HOST) for each in self.backends if each.device is where)
+
+
+_scoped: ContextVar[Route | None] = ContextVar("route", default=None)
+
+
+def current_route() -> Route:
+    return _scoped.get() or _default_route()
+
+
+@cache
+def _default_route() -> Route:
+    if not (names := settings().backends):
+        return Route((backend for backend in backends() if backend.available), named=False)
+    try:
+        return Route(map(find_backend, names), named=True)
+    except Unsupported as error:
+        raise SettingError(f"the backends setting (KERNPORT_BACKENDS): {error}") from None
+
+
+@lru_cache(64)
+def _named_route(chosen: tuple[Backend, ...]) -> Route:
+    return Route(map(check_backend, chosen), named=True)
+
+
+def find_backend(wanted: str | Backend) -> Backend:
+    """An available backend, by name or as itself."""
+    if not isinstance(wanted, Backend):
+        installed = {backend.name: backend for backend in backends()}
+        if not isinstance(wanted, str) or wanted not in installed:
+            raise Unsupported(unknown("backend", wanted, installed))
+        wanted = installed[wanted]
+    if not wanted.available:
+        raise Unsupported(f"the backend {wanted.name!r} is unavailable: {wanted.reason}")
+    return wanted
+
+
+@contextmanager
+def using(*chosen: str | Backend) -> Iterator[None]:
+    """Within this thread or task, try only these backends, in this order, and then the fallback."""
+    token = _scoped.set(_named_route(tuple(map(find_backend, chosen))))
+    try:
+        yield
+    finally:
+        _scoped.reset(token)
+
+
+def require(feature: str) -> None:
+    """Raise `Unsupported` unless a backend in use has a hardware feature, such as "fp16"."""
+    if not any(feature in backend.features for backend in current_route().backends):
+        raise Unsupported(f"no backend in use on this machine has {feature}")
+
+
+def device(wanted: str | Device) -> Device:
+    """A device by its own name or by that of a backend that runs on it. The host is "cpu"."""
+    if isinstance(wanted, Device):
+        return wanted
+    if wanted == HOST.name:
+        return HOST
+    for backend in backends():
+        if wanted in (backend.name, backend.device.name):
+            return find_backend(backend).device
+    raise Unsupported(unknown("device", wanted, {each.device.name: None for each in backends()}))
+
+
+def to_device(x: Any, where: str | Device) -> Array:
+    """The array itself if it is on that device, or else a copy that is."""
+    return move(as_array("x", x), device(where))

@@ -1,0 +1,109 @@
+"""Settings: from arguments, then the environment, then one TOML file.
+
+The file is never sought in the working folder, because settings choose which code runs.
+"""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from kernport.arguments import as_integer
+from kernport.errors import InvalidArgument, SettingError, unknown
+
+MAX_THREADS = 1024
+
+
+@dataclass
+class Settings:
+    """None leaves the choice to kernport."""
+
+    backends: tuple[str, ...] | None = None
+    threads: int | None = None
+    cache: Path | None = None
+    max_isa: str | None = None
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise ValueError("text")
+    return value.strip()
+
+
+def _names(value: Any) -> tuple[str, ...]:
+    names = value if isinstance(value, list) else _text(value).split(",")
+    return tuple(filter(None, map(_text, names)))
+
+
+def _threads(value: Any) -> int:
+    if not (str(value).strip().isdecimal() and 1 <= int(value) <= MAX_THREADS):
+        raise ValueError(f"a whole number from 1 to {MAX_THREADS}")
+    return int(value)
+
+
+def _folder(value: Any) -> Path:
+    return Path(os.path.expanduser(_text(value))).absolute()  # noqa: PTH111  Survives no HOME.
+
+
+_PARSERS: dict[str, Callable[[Any], Any]] = {
+    "backends": _names,
+    "threads": _threads,
+    "cache": _folder,
+    "max_isa": _text,
+}
+
+
+@cache
+def settings() -> Settings:
+    """The settings of this process, read on first use."""
+    found = _read_file()
+    for key in _PARSERS:
+        variable = f"KERNPORT_{key.upper()}"
+        if value := os.environ.get(variable, "").strip():
+            found[key] = variable, value
+    parsed = {}
+    for key, (origin, value) in found.items():
+        try:
+            parsed[key] = _PARSERS[key](value)
+        except ValueError as wanted:
+            raise SettingError(f"{origin} must be {wanted}, not {value!r}") from None
+    return Settings(**parsed)
+
+
+def _read_file() -> dict[str, tuple[str, Any]]:
+    """Each value in the settings file, with a description of where it stands."""
+    import platformdirs
+    import tomli
+
+    named = os.environ.get("KERNPORT_CONFIG")
+    path = Path(named or platformdirs.user_config_path("kernport", False) / "config.toml")
+    if not named and not (path.is_absolute() and os.path.exists(path)):  # noqa: PTH110
+        return {}
+    try:
+        table = tomli.loads(path.read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise SettingError(f"cannot read the settings in {path}: {error}") from error
+    for key in table.keys() - _PARSERS.keys():
+        raise SettingError(f"{path}: {unknown('setting', key, _PARSERS)}")
+    return {key: (f"{key} in {path}", value) for key, value in table.items()}
+
+
+def get_threads() -> int:
+    """How many threads a kernel may use. By default, as many as affinity and CPU quota allow."""
+    return settings().threads or _usable_cores()
+
+
+def set_threads(count: int) -> None:
+    """Set how many threads a kernel may use, in the whole process."""
+    if not 1 <= (count := as_integer("the number of threads", count)) <= MAX_THREADS:
+        raise InvalidArgument(f"the number of threads must be 1 to {MAX_THREADS}, not {count}")
+    settings().threads = count
+
+
+@cache
+def _usable_cores() -> int:
+    import loky
+
+    return min(int(loky.cpu_count()), MAX_THREADS)

@@ -1,0 +1,168 @@
+"""NumPy's view arithmetic for arrays whose memory NumPy does not hold."""
+
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from kernport.dtypes import DType
+from kernport.errors import OutOfRange, ShapeError, Unsupported
+from kernport.expressions import PRIMITIVES, Expression
+
+Shape: TypeAlias = tuple[int, ...]
+
+
+def dense_strides(shape: Shape, itemsize: int) -> Shape:
+    """The strides of a C-contiguous array, in bytes."""
+    return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def reshaped_strides(shape: Shape, strides: Shape, target: Shape, itemsize: int) -> Shape | None:
+    """The strides that give the same elements the target shape, or None if that takes a copy."""
+    if 0 in shape:
+        return dense_strides(target, itemsize)
+    axes = [(size, stride) for size, stride in zip(shape, strides, strict=True) if size != 1]
+    result, available, step = [], 1, itemsize
+    for size in reversed(target):
+        while available % size:
+            outer_size, outer_stride = axes.pop()
+            if available == 1:
+                step = outer_stride
+            elif outer_stride != step * available:
+                return None
+            available *= outer_size
+        result.append(step)
+        available, step = available // size, step * size
+    return tuple(reversed(result))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class View(NDArrayOperatorsMixin):
+    """A strided window on some storage: the base of device arrays and traced tensors.
+
+    Strides and the offset count bytes. Operators are kernport's elementwise operations.
+    """
+
+    storage: Any
+    shape: Shape
+    dtype: DType
+    strides: Shape
+    offset: int
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def contiguous(self) -> bool:
+        dense = dense_strides(self.shape, self.dtype.itemsize)
+        axes = zip(self.shape, self.strides, dense, strict=True)
+        return all(size == 1 or stride == wanted for size, stride, wanted in axes)
+
+    @property
+    def T(self) -> Self:  # noqa: N802
+        return self.transpose()
+
+    def transpose(self, *axes: int | Sequence[int]) -> Self:
+        order = [self._axis(axis) for axis in _unpack(axes)] or [*reversed(range(self.ndim))]
+        if sorted(order) != list(range(self.ndim)):
+            raise ShapeError(f"axes {_unpack(axes)} are no ordering of shape {self.shape}")
+        shape, strides = (tuple(of[axis] for axis in order) for of in (self.shape, self.strides))
+        return replace(self, shape=shape, strides=strides)
+
+    def swapaxes(self, first: int, second: int) -> Self:
+        order = list(range(self.ndim))
+        order[self._axis(first)], order[self._axis(second)] = second, first
+        return self.transpose(order)
+
+    def reshape(self, *sizes: int | Sequence[int]) -> Self:
+        shape = _unpack(sizes)
+        if shape.count(-1) == 1 and (known := -math.prod(shape)) > 0:
+            shape = tuple(self.size // known if size == -1 else size for size in shape)
+        if math.prod(shape) != self.size or any(size < 0 for size in shape):
+            raise ShapeError(f"cannot reshape {self.shape} into {_unpack(sizes)}")
+        strides = reshaped_strides(self.shape, self.strides, shape, self.dtype.itemsize)
+        if strides is None:
+            return self.copy().reshape(shape)
+        return replace(self, shape=shape, strides=strides)
+
+    def copy(self) -> Self:
+        return self.astype(self.dtype)
+
+    def astype(self, dtype: Any) -> Self:
+        from kernport import cast
+
+        result: Self = cast(self, dtype)
+        return result
+
+    def __getitem__(self, key: Any) -> Self:
+        axes: list[tuple[int, int]] = []
+        offset, old = self.offset, zip(self.shape, self.strides, strict=True)
+        for index in self._index_per_axis(key):
+            if index is None:
+                axes.append((1, 0))
+                continue
+            size, stride = next(old)
+            if isinstance(index, slice):
+                taken = range(size)[index]
+                axes.append((len(taken), stride * taken.step))
+                offset += stride * taken.start if taken else 0
+            elif -size <= index < size:
+                offset += stride * (int(index) % size)
+            else:
+                raise OutOfRange(f"index {index} is outside an axis of size {size}")
+        shape, strides = tuple(size for size, _ in axes), tuple(stride for _, stride in axes)
+        return replace(self, shape=shape, strides=strides, offset=offset)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        from kernport import copy
+
+        copy(value, out=self[key])
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        from kernport import elementwise
+
+        (out,) = options.pop("out", [None])
+        if ufunc.__name__ not in PRIMITIVES or method != "__call__" or options:
+            raise Unsupported(f"numpy.{ufunc.__name__} cannot be applied to {self!r}")
+        expression = Expression(ufunc.__name__, *map(Expression.input, range(len(inputs))))
+        return elementwise(expression, *inputs, out=out)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.dtype}, {self.shape})"
+
+    def _axis(self, axis: int) -> int:
+        if not -self.ndim <= axis < self.ndim:
+            raise ShapeError(f"shape {self.shape} has no axis {axis}")
+        return axis % self.ndim
+
+    def _index_per_axis(self, key: Any) -> list[Any]:
+        indices = list(key) if isinstance(key, tuple) else [key]
+        for index in indices:
+            basic = index is None or index is ... or isinstance(index, slice | int | np.integer)
+            if not basic or isinstance(index, bool):
+                raise Unsupported(f"{self!r} takes integers and slices; use gather_rows for arrays")
+        left = self.ndim - sum(index is not None and index is not ... for index in indices)
+        if left < 0 or indices.count(...) > 1:
+            raise ShapeError(f"too many indices for shape {self.shape}")
+        at = indices.index(...) if ... in indices else len(indices)
+        indices[at : at + 1] = [slice(None)] * left
+        return indices
+
+
+def _unpack(arguments: Sequence[Any]) -> Shape:
+    """Accept both `f(2, 3)` and `f((2, 3))`."""
+    if len(arguments) == 1 and isinstance(arguments[0], Sequence):
+        arguments = arguments[0]
+    return tuple(map(operator.index, arguments))

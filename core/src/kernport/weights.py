@@ -1,0 +1,134 @@
+"""Immutable matrices in the formats that model files use."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kernport.arguments import as_array, as_integer
+from kernport.dtypes import as_dtype
+from kernport.errors import DTypeError, ShapeError, Unsupported
+from kernport.formats import FLOAT_FORMATS, find_format
+
+T = TypeVar("T")
+
+
+class Weights:
+    """A matrix of `shape` (rows, columns), whose `data` holds the bytes as GGUF stores them.
+
+    A read-only buffer, such as a mapped file, is used in place and must not change afterwards.
+    Any other is copied.
+    """
+
+    def __init__(self, format: str, shape: tuple[int, int], data: Any) -> None:
+        layout = find_format(format)
+        if np.shape(shape) != (2,) or min(shape := _as_matrix_shape(shape)) < 0:
+            raise ShapeError(f"Weights need a shape of (rows, columns), not {shape}")
+        rows, row_bytes = shape[0], layout.row_bytes(shape[1])
+        raw = _as_bytes(data)
+        if raw.size != rows * row_bytes:
+            raise ShapeError(
+                f"{layout.name} weights of shape {shape} take {rows * row_bytes} bytes, "
+                f"but the data has {raw.size}"
+            )
+        if raw.flags.writeable or raw.ctypes.data % _field_alignment(layout.block_bytes):
+            raw = _frozen(raw.copy())
+        self._format, self._shape, self._data = layout.name, shape, raw.reshape(rows, row_bytes)
+        self._prepared: dict[Hashable, object] = {}
+
+    @property
+    def format(self) -> str:
+        return self._format
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self._shape
+
+    @property
+    def data(self) -> NDArray[np.uint8]:
+        """The portable bytes, one row of the array to a row of the matrix."""
+        return self._data
+
+    def prepared(self, key: Hashable, prepare: Callable[[], T]) -> T:
+        """A backend's own form of the matrix: made on first use, and dropped with the matrix."""
+        if key not in self._prepared:
+            self._prepared.setdefault(key, prepare())
+        return cast(T, self._prepared[key])
+
+    def decode(self, rows: Any) -> NDArray[np.float32]:
+        """The rows that a slice or an array of indices selects, as new float32 values."""
+        data: NDArray[np.uint8] = self._data[rows]
+        if self.format in FLOAT_FORMATS:
+            return data.view(as_dtype(FLOAT_FORMATS[self.format])).astype(np.float32)
+        if data.size == 0:
+            return np.empty((*data.shape[:-1], self.shape[1]), np.float32)
+        from gguf import quants
+
+        with np.errstate(invalid="ignore"):
+            return quants.dequantize(data, _ggml_type(self.format))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Weights, (self.format, self.shape, self._data.tobytes())
+
+    def __repr__(self) -> str:
+        return f"Weights({self.format!r}, {self.shape})"
+
+
+def quantize(matrix: Any, format: str) -> Weights:
+    """Store a matrix in a block format such as "q4_0" or "q8_0", or as "f32", "f16" or "bf16"."""
+    layout = find_format(format)
+    values = np.asarray(as_array("matrix", matrix))
+    if values.ndim != 2:
+        raise ShapeError(f"quantize needs a matrix, not shape {values.shape}")
+    layout.row_bytes(values.shape[1])
+    if layout.name in FLOAT_FORMATS:
+        data = values.astype(as_dtype(FLOAT_FORMATS[layout.name]), order="C")
+    elif values.size == 0:
+        data = np.empty(0, np.uint8)
+    else:
+        from gguf import quants
+
+        try:
+            with np.errstate(invalid="ignore"):
+                values = np.ascontiguousarray(values, np.float32)
+                data = quants.quantize(values, _ggml_type(layout.name))
+        except NotImplementedError:
+            raise Unsupported(f"{layout.name} can be read but not written") from None
+    return Weights(layout.name, values.shape, _frozen(data))
+
+
+def dequantize(weights: Weights) -> NDArray[np.float32]:
+    """The values that the weights stand for, as a float32 matrix."""
+    if not isinstance(weights, Weights):
+        raise DTypeError(f"dequantize needs Weights, not {type(weights).__name__}")
+    return weights.decode(slice(None))
+
+
+def _as_matrix_shape(shape: Any) -> tuple[int, int]:
+    return as_integer("rows", shape[0]), as_integer("columns", shape[1])
+
+
+def _as_bytes(data: Any) -> NDArray[np.uint8]:
+    try:
+        if isinstance(data, np.ndarray):
+            return np.ascontiguousarray(data).reshape(-1).view(np.uint8)
+        return np.frombuffer(data, np.uint8)
+    except (TypeError, BufferError) as error:
+        raise DTypeError(f"the data of Weights must be bytes: {error}") from error
+
+
+def _field_alignment(block_bytes: int) -> int:
+    """No block holds a number wider than four bytes, or than the block's size allows."""
+    return min(4, block_bytes & -block_bytes)
+
+
+def _frozen(array: NDArray[Any]) -> NDArray[Any]:
+    array.flags.writeable = False
+    return array
+
+
+def _ggml_type(format: str) -> Any:
+    from gguf import GGMLQuantizationType
+
+    return GGMLQuantizationType(find_format(format).ggml_type)
