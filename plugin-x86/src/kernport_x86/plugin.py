@@ -1,0 +1,37 @@
+"""Chooses the tier that this machine can run."""
+
+import platform
+import sys
+from collections.abc import Mapping
+
+import kernport as kp
+from kernport_jit import CpuBackend
+from kernport_jit.backend import require_llvm
+from kernport_jit.isa import up_to_cap
+from kernport_x86.tiers import AVX2, TIERS, Tier
+
+
+class X86(CpuBackend):
+    name, priority = "x86", 50
+
+    def detect(self) -> Tier:
+        if platform.machine().lower() not in ("x86_64", "amd64") or sys.maxsize < 2**32:
+            raise kp.Unsupported(f"it needs 64-bit x86, and this is {platform.machine()}")
+        require_llvm()
+        from kernport_jit.compiler import host_features
+
+        # LLVM reports a vector extension only if XGETBV shows that the OS saves its registers.
+        return best_tier(host_features())
+
+
+def best_tier(features: Mapping[str, bool]) -> Tier:
+    for tier in reversed(up_to_cap(TIERS)):
+        if all(map(features.get, tier.needs)):
+            return tier
+    missing = ", ".join(name for name in AVX2.needs if not features.get(name))
+    raise kp.Unsupported(f"the processor lacks, or the system has not enabled: {missing}")
+
+
+@kp.hookimpl
+def kernport_backends() -> list[kp.Backend]:
+    return [X86()]

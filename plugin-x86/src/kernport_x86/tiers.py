@@ -1,0 +1,53 @@
+"""The instruction sets, from the least capable to the most."""
+
+from dataclasses import dataclass, replace
+
+from kernport_jit import Dot, Isa, Tile
+from kernport_jit.language import intrinsic
+from kernport_x86.dots import ByteDot, VnniDot, WordDot
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tier(Isa):
+    integer_tile: Tile
+
+    @property
+    def needs(self) -> list[str]:
+        """LLVM's names for what the processor must have."""
+        return [feature[1:] for feature in self.features if feature.startswith("+")]
+
+    def dot(self, bits: int) -> Dot:
+        if {"avxvnni", "avx512vnni"} & set(self.needs):
+            return VnniDot(self.integer_tile)
+        return ByteDot(self.integer_tile, bits) if bits < 7 else WordDot(self.integer_tile)
+
+    def relax(self) -> None:
+        intrinsic("llvm.x86.sse2.pause", None)
+
+
+AVX2 = Tier(
+    "avx2",
+    cpu="x86-64",
+    features=("+avx2", "+fma", "+f16c", "+bmi", "+bmi2"),
+    lanes=8,
+    converts_halves=True,
+    float_tile=Tile(6, 2),
+    attention_tile=Tile(4, 3),
+    integer_tile=Tile(4, 2),
+    streams=4,
+    spins=5_000,
+)
+AVX_VNNI = replace(AVX2, name="avxvnni", features=(*AVX2.features, "+avxvnni"))
+AVX512 = replace(
+    AVX2,
+    name="avx512",
+    features=(*AVX2.features, "+avx512f", "+avx512bw", "+avx512dq", "+avx512vl"),
+    lanes=16,
+    float_tile=Tile(8, 3),
+    attention_tile=Tile(8, 3),
+    integer_tile=Tile(4, 3),
+    streams=8,
+)
+AVX512_VNNI = replace(AVX512, name="avx512vnni", features=(*AVX512.features, "+avx512vnni"))
+
+TIERS = {tier.name: tier for tier in (AVX2, AVX_VNNI, AVX512, AVX512_VNNI)}

@@ -1,0 +1,85 @@
+"""LLVM: compiles a body to object code for any instruction set, and links it into this process."""
+
+from functools import cache
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+from llvmlite import binding as llvm
+
+from kernport_jit.isa import Isa
+
+if TYPE_CHECKING:
+    from kernport_jit.lowering import Body
+
+VERSION = llvm.llvm_version_info
+
+_library_numbers = count()
+
+
+def host_triple() -> str:
+    return str(llvm.get_process_triple())
+
+
+def host_cpu() -> str:
+    return str(llvm.get_host_cpu_name())
+
+
+@cache
+def host_features() -> dict[str, bool]:
+    """What LLVM finds that both the processor and the operating system support."""
+    try:
+        return dict(llvm.get_host_cpu_features())
+    except RuntimeError:  # LLVM cannot ask on this platform, and so assumes the baseline.
+        return {}
+
+
+def object_code(name: str, body: "Body", isa: Isa) -> bytes:
+    return bytes(_machine(isa).emit_object(_optimized(name, body, isa)))
+
+
+def assembly(name: str, body: "Body", isa: Isa) -> str:
+    return str(_machine(isa).emit_assembly(_optimized(name, body, isa)))
+
+
+def link(name: str, code: bytes) -> int:
+    """The address of a function in object code. It is never freed: a worker may be inside it."""
+    library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    tracker = library.export_symbol(name).link(_linker(), f"kernel{next(_library_numbers)}")
+    tracker.detach()
+    return int(tracker[name])
+
+
+def _optimized(name: str, body: "Body", isa: Isa) -> Any:
+    from kernport_jit.lowering import lower
+
+    machine = _machine(isa)
+    source = lower(name, body, isa)
+    source.triple, source.data_layout = machine.triple, str(machine.target_data)
+    module = llvm.parse_assembly(str(source))
+    module.verify()
+    # Kernels come unrolled and in the order meant, so the full pipeline would cost and not pay.
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return module
+
+
+@cache
+def _initialize() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+
+
+@cache
+def _machine(isa: Isa) -> Any:
+    _initialize()
+    return llvm.Target.from_triple(isa.triple or host_triple()).create_target_machine(
+        isa.cpu, ",".join(isa.features), opt=3, reloc="pic", codemodel="default"
+    )
+
+
+@cache
+def _linker() -> Any:
+    _initialize()
+    return llvm.create_lljit_compiler()

@@ -1,0 +1,79 @@
+"""Python functions as compiled routines, and how their arguments reach them."""
+
+import ctypes
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from kernport_jit.language import Array, Pointer, Value, f32, loop
+from kernport_jit.language.context import lowering
+from kernport_jit.language.types import type_of
+
+#: What a routine is specialized on: one entry for each argument.
+Signature: TypeAlias = tuple[Hashable, ...]
+
+
+class Routine:
+    """A function `(words, first, second)` in the kernel language, compiled as it stands."""
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        self.function, self.name = function, function.__name__
+
+    def body(self, signature: Signature) -> Callable[[Pointer, Value, Value], None]:
+        return self.function
+
+
+class Kernel(Routine):
+    """A function `(task, *arguments)` in the kernel language, run once for each task.
+
+    Arrays, ints and floats arrive at run time, as `Array` and `Value`. Anything else is a constant,
+    for each value of which the kernel is compiled anew. Tasks run in any order, on any thread.
+    """
+
+    def body(self, signature: Signature) -> Callable[[Pointer, Value, Value], None]:
+        return partial(self._run_tasks, signature)
+
+    def _run_tasks(self, signature: Signature, words: Pointer, start: Value, stop: Value) -> None:
+        arguments: list[Any] = []
+        with lowering().on_entry():
+            for kind in signature:
+                if isinstance(kind, _ArrayOf):
+                    arguments.append(array := Array(type_of(kind.dtype), words))
+                    words += array.words
+                elif kind is int or kind is float:
+                    arguments.append(words[0] if kind is int else words.view(f32)[0])
+                    words += 1
+                else:
+                    arguments.append(kind)
+        for task in loop(start, stop):
+            self.function(task, *arguments)
+
+
+class _ArrayOf(NamedTuple):
+    dtype: np.dtype[Any]
+
+
+def encode(arguments: Sequence[Any]) -> tuple[Signature, list[int]]:
+    """Split a kernel's arguments into what it is compiled for and the words that it is given."""
+    signature: list[Hashable] = []
+    words: list[int] = []
+    for argument in arguments:
+        if isinstance(argument, np.ndarray):
+            signature.append(_ArrayOf(argument.dtype))
+            words += address_of(argument), argument.ndim, *argument.shape, *argument.strides
+        elif type(argument) is int:
+            signature.append(int)
+            words.append(argument)
+        elif type(argument) is float:
+            signature.append(float)
+            words.append(int.from_bytes(ctypes.c_float(argument), "little"))
+        else:
+            signature.append(argument)
+    return tuple(signature), words
+
+
+def address_of(array: np.ndarray[Any, Any]) -> int:
+    """`array.ctypes.data`, several times faster: NumPy's ABI puts it after the object's header."""
+    return ctypes.c_ssize_t.from_address(id(array) + object.__basicsize__).value

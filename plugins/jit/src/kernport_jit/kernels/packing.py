@@ -1,0 +1,211 @@
+"""How weights and activations are laid out for a product, and how one block of it is multiplied.
+
+Weights are cut into panels of as many rows as a vector has lanes, and panels into blocks along
+the rows. Activations are cut into the same blocks, each stored as a record.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kernport_jit.isa import Dot, Sums, Tile
+from kernport_jit.kernels.formats import GROUP, BlockFormat
+from kernport_jit.kernels.tiles import add_outer_product
+from kernport_jit.language import (
+    TINY,
+    Pointer,
+    Span,
+    Type,
+    Value,
+    add_lanes,
+    f32,
+    fma,
+    i32,
+    loop,
+    maximum,
+    reduce,
+    round_to_int,
+    spans,
+    transpose,
+    zeros,
+)
+
+
+class Packing(ABC):
+    """Everything in a product that depends on the format or the instruction set."""
+
+    lanes: int
+
+    @property
+    @abstractmethod
+    def tile(self) -> Tile: ...
+
+    @property
+    @abstractmethod
+    def block(self) -> int:
+        """How many columns make a block."""
+
+    @property
+    @abstractmethod
+    def block_bytes(self) -> int:
+        """The size of one block of a packed panel."""
+
+    @property
+    @abstractmethod
+    def record_bytes(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def products_per_nanosecond(self) -> float:
+        """Roughly, for scheduling."""
+
+    @abstractmethod
+    def pack(self, rows: Sequence[Pointer], columns: Value, panel: Pointer) -> None:
+        """Rearrange rows of the matrix into a panel, losing nothing."""
+
+    @abstractmethod
+    def encode(self, row: Pointer, columns: Value, records: Pointer) -> None:
+        """Write a row of activations. `records` steps from one block's record to the next."""
+
+    @abstractmethod
+    def unpack(self, block: Pointer) -> list[Value]:
+        """One block of a panel, as the vectors that `accumulate` takes."""
+
+    @abstractmethod
+    def accumulate(
+        self, totals: Sums, panels: Sequence[Sequence[Value]], records: Sequence[Pointer]
+    ) -> Sums:
+        """Add one block's products of each record with each unpacked panel."""
+
+
+@dataclass(frozen=True)
+class FloatPacking(Packing):
+    """A block holds its columns one after another. Zeros fill the last."""
+
+    element: Type
+    lanes: int
+    shape: Tile
+
+    @property
+    def tile(self) -> Tile:
+        return self.shape
+
+    @property
+    def block(self) -> int:
+        return 8
+
+    @property
+    def block_bytes(self) -> int:
+        return self.block * self.lanes * self.element.size
+
+    @property
+    def record_bytes(self) -> int:
+        return self.block * f32.size
+
+    @property
+    def products_per_nanosecond(self) -> float:
+        return 5 * self.lanes
+
+    def pack(self, rows: Sequence[Pointer], columns: Value, panel: Pointer) -> None:
+        bits = Type("uint", self.element.bits)
+        for span in spans(columns, lanes=self.block):
+            for index, column in enumerate(transpose([row.view(bits)[span] for row in rows])):
+                (panel.view(bits) + (span.start + index) * self.lanes).store(column)
+
+    def encode(self, row: Pointer, columns: Value, records: Pointer) -> None:
+        for span in spans(columns, lanes=self.block):
+            (records + span.start // self.block).store(row[span])
+
+    def unpack(self, block: Pointer) -> list[Value]:
+        columns = block.view(self.element)
+        return [columns[Span(index * self.lanes, self.lanes)] for index in range(self.block)]
+
+    def accumulate(
+        self, totals: Sums, panels: Sequence[Sequence[Value]], records: Sequence[Pointer]
+    ) -> Sums:
+        for index in range(self.block):
+            column = [record.view(f32) + index for record in records]
+            totals = add_outer_product(totals, column, [panel[index] for panel in panels])
+        return totals
+
+
+@dataclass(frozen=True)
+class QuantizedPacking(Packing):
+    """A block holds the format's own fields, with the rows interleaved as the `Dot` takes them.
+
+    A record holds a group of activations rounded to -127..127, their scale, and the correction
+    that unsigned weights need: minus the format's zero, times the activations' sum.
+    """
+
+    format: BlockFormat
+    lanes: int
+    dot: Dot
+
+    @property
+    def tile(self) -> Tile:
+        return self.dot.tile
+
+    @property
+    def block(self) -> int:
+        return GROUP
+
+    @property
+    def block_bytes(self) -> int:
+        return self.lanes * self.format.block_bytes
+
+    @property
+    def record_bytes(self) -> int:
+        return GROUP * self.dot.activation.size + f32.size + i32.size
+
+    @property
+    def products_per_nanosecond(self) -> float:
+        return 4 * self.lanes * self.dot.depth
+
+    def pack(self, rows: Sequence[Pointer], columns: Value, panel: Pointer) -> None:
+        for block in loop(columns // GROUP):
+            offset = block * self.format.block_bytes
+            for field in self.format.fields:
+                piece = Type("uint", field.element.bits * min(self.dot.depth, field.length))
+                count = field.size // piece.size
+                pieces = transpose([row.after(offset).view(piece).load(count) for row in rows])
+                for index, vector in enumerate(pieces):
+                    panel.after((offset + index * piece.size) * self.lanes).store(vector)
+                offset += field.size
+
+    def encode(self, row: Pointer, columns: Value, records: Pointer) -> None:
+        for block in loop(columns // GROUP):
+            x, record = row[Span(block * GROUP, GROUP)], records + block
+            # Compared as integers, NaN is the largest, and so reaches the result through the scale.
+            scale = reduce(maximum, x.view(i32) & 0x7FFF_FFFF).view(f32) * (1 / 127)
+            rounded = round_to_int(x * (1.0 / maximum(TINY, scale)))
+            record.store(rounded.to(self.dot.activation))
+            self._scale(record)[0] = scale
+            if self.dot.unsigned:
+                self._correction(record)[0] = add_lanes(rounded) * -self.format.zero
+
+    def unpack(self, block: Pointer) -> list[Value]:
+        scale, codes = self.format.read(block, self.lanes, self.dot.depth)
+        weights = codes if self.dot.unsigned else [code - self.format.zero for code in codes]
+        return [scale, *map(self.dot.operand, weights)]
+
+    def accumulate(
+        self, totals: Sums, panels: Sequence[Sequence[Value]], records: Sequence[Pointer]
+    ) -> Sums:
+        starts = [[zeros(self.lanes, i32)] * len(panels) for _ in records]
+        rows = [record.view(self.dot.activation) for record in records]
+        sums = self.dot.block(starts, [panel[1:] for panel in panels], rows)
+        result = []
+        for record, row_totals, row_sums in zip(records, totals, sums, strict=True):
+            scale = self._scale(record)[0]
+            if self.dot.unsigned:
+                correction = self._correction(record)[0]
+                row_sums = [each + correction for each in row_sums]
+            terms = zip(row_sums, panels, row_totals, strict=True)
+            result.append([fma(s.to(f32), panel[0] * scale, total) for s, panel, total in terms])
+        return result
+
+    def _scale(self, record: Pointer) -> Pointer:
+        return record.after(GROUP * self.dot.activation.size).view(f32)
+
+    def _correction(self, record: Pointer) -> Pointer:
+        return (self._scale(record) + 1).view(i32)

@@ -1,0 +1,56 @@
+"""The pieces that matrix products and attention share."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from kernport_jit.isa import Sums, Tile
+from kernport_jit.language import Pointer, Span, Value, Var, add_each, fma, spans, target, zeros
+
+
+class Accumulators:
+    """A tile of sums that stays in registers round a loop."""
+
+    def __init__(self, initial: Sums) -> None:
+        self._variables = [[Var(each) for each in row] for row in initial]
+
+    @property
+    def sums(self) -> Sums:
+        return [[each.value for each in row] for row in self._variables]
+
+    @sums.setter
+    def sums(self, new: Sums) -> None:
+        for variables, values in zip(self._variables, new, strict=True):
+            for variable, value in zip(variables, values, strict=True):
+                variable.value = value
+
+    @classmethod
+    @contextmanager
+    def over(cls, memory: Pointer, tile: Tile, pitch: int) -> Iterator["Accumulators"]:
+        """Load a tile whose rows are `pitch` elements apart, and store it again at the end."""
+        lanes = target().lanes
+        places = [
+            [Span(row * pitch + panel * lanes, lanes) for panel in range(tile.panels)]
+            for row in range(tile.rows)
+        ]
+        yield (totals := cls([[memory[place] for place in row] for row in places]))
+        for row, sums in zip(places, totals.sums, strict=True):
+            for place, value in zip(row, sums, strict=True):
+                memory[place] = value
+
+
+def add_outer_product(totals: Sums, column: Sequence[Pointer], vectors: Sequence[Value]) -> Sums:
+    """totals[r][p] + column[r] * vectors[p]: the step of every floating-point tile."""
+    return [
+        [fma(x, vector, total) for vector, total in zip(vectors, row, strict=True)]
+        for x, row in zip((pointer[0] for pointer in column), totals, strict=True)
+    ]
+
+
+def dot_rows(vector: Pointer, rows: Sequence[Pointer], width: Value) -> Value:
+    """The products of a vector with as many rows as there are lanes, one in each lane."""
+    totals = [Var(zeros(len(rows))) for _ in rows]
+    for span in spans(width):
+        x = vector[span]
+        for row, total in zip(rows, totals, strict=True):
+            total.value = fma(row[span], x, total.value)
+    return add_each([total.value for total in totals])

@@ -1,0 +1,218 @@
+"""Turns the language's primitives into LLVM IR."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import numpy as np
+from llvmlite import ir
+
+from kernport_jit.isa import Isa
+from kernport_jit.language import Pointer, Value
+from kernport_jit.language.context import building
+from kernport_jit.language.types import Type, address, i32, i64, u8
+
+Node: TypeAlias = Any
+
+#: Every compiled function takes the address of some words and two integers, and returns a status.
+Body: TypeAlias = Callable[[Pointer, Value, Value], None]
+
+_INTEGER = {"add": "add", "sub": "sub", "mul": "mul", "floordiv": "udiv", "mod": "urem"}
+_INTEGER |= {"and": "and_", "or": "or_", "xor": "xor", "shl": "shl", "shr": "lshr"}
+_FLOAT = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
+
+
+def lower(name: str, body: Body, isa: Isa) -> ir.Module:
+    """A module with one function, which does what running `body` emits."""
+    lowering = Lowering(name, isa)
+    token = building.set(lowering)
+    try:
+        words, first, second = lowering.function.args
+        body(Pointer(i64, words), Value(i64, first), Value(i64, second))
+    finally:
+        building.reset(token)
+    return lowering.close()
+
+
+def ir_type(type: Type | None) -> ir.Type:
+    if type is None:
+        return ir.VoidType()
+    special = {"float": ir.FloatType, "half": ir.HalfType, "address": ir.PointerType}
+    element = special[type.kind]() if type.kind in special else ir.IntType(type.bits)
+    return element if type.lanes == 1 else ir.VectorType(element, type.lanes)
+
+
+class Lowering:
+    """Builds one function."""
+
+    def __init__(self, name: str, isa: Isa) -> None:
+        self.isa = isa
+        signature = ir.FunctionType(ir_type(i64), [ir_type(each) for each in (address, i64, i64)])
+        self.function = ir.Function(ir.Module(), signature, name)
+        self.function.attributes.add("nounwind")
+        self._entry = ir.IRBuilder(self.function.append_basic_block())
+        self._start = self.function.append_basic_block()
+        self.builder = ir.IRBuilder(self._start)
+
+    def close(self) -> ir.Module:
+        self._entry.branch(self._start)
+        self.builder.ret(self.constant(i64, 0))
+        return self.function.module
+
+    # Values
+
+    def constant(self, type: Type, numbers: float | Sequence[float]) -> Node:
+        each = list(numbers) if isinstance(numbers, Sequence) else [numbers] * type.lanes
+        if type.kind == "float":
+            with np.errstate(over="ignore"):
+                each = np.array(each, np.float32).tolist()
+        elif not all(isinstance(number, int) for number in each):
+            raise TypeError(f"{numbers} is no value of {type}")
+        return ir.Constant(ir_type(type), each if type.lanes > 1 else each[0])
+
+    def arithmetic(self, name: str, type: Type, a: Node, b: Node) -> Node:
+        instructions = _FLOAT if type.kind == "float" else _INTEGER
+        if name not in instructions:
+            raise TypeError(f"{type} has no {name}")
+        signed_shift = name == "shr" and type.kind == "int"
+        return getattr(self.builder, "ashr" if signed_shift else instructions[name])(a, b)
+
+    def negate(self, type: Type, x: Node) -> Node:
+        if type.kind == "float":
+            return self.builder.fneg(x)
+        return self.builder.sub(self.constant(type, 0), x)
+
+    def compare(self, symbol: str, type: Type, a: Node, b: Node) -> Node:
+        if type.kind == "float":
+            method = "fcmp_unordered" if symbol == "!=" else "fcmp_ordered"
+        else:
+            method = "icmp_signed" if type.kind == "int" else "icmp_unsigned"
+        return getattr(self.builder, method)(symbol, a, b)
+
+    def select(self, condition: Node, a: Node, b: Node) -> Node:
+        return self.builder.select(condition, a, b)
+
+    def convert(self, x: Node, old: Type, new: Type) -> Node:
+        from_float, to_float = (type.kind in ("float", "half") for type in (old, new))
+        if ir_type(old) == ir_type(new):
+            return x
+        if "address" in (old.kind, new.kind):
+            method = "ptrtoint" if old.kind == "address" else "inttoptr"
+        elif from_float and to_float:
+            method = "fpext" if new.bits > old.bits else "fptrunc"
+        elif from_float:
+            method = "fptosi" if new.kind == "int" else "fptoui"
+        elif to_float:
+            method = "sitofp" if old.kind == "int" else "uitofp"
+        else:
+            method = "trunc" if new.bits < old.bits else "sext" if old.kind == "int" else "zext"
+        return getattr(self.builder, method)(x, ir_type(new))
+
+    def reinterpret(self, x: Node, type: Type) -> Node:
+        return self.builder.bitcast(x, ir_type(type))
+
+    def shuffle(self, type: Type, a: Node, b: Node, picks: list[int]) -> Node:
+        if type.lanes == 1:
+            empty = ir.Constant(ir.VectorType(ir_type(type), 1), ir.Undefined)
+            a, b = (self.builder.insert_element(empty, x, self.constant(i32, 0)) for x in (a, b))
+        if len(picks) == 1:
+            side, lane = divmod(picks[0], type.lanes)
+            return self.builder.extract_element((a, b)[side], self.constant(i32, lane))
+        return self.builder.shuffle_vector(a, b, self.constant(i32.times(len(picks)), picks))
+
+    # Calls
+
+    def intrinsic(self, name: str, result: Type | ir.Type | None, operands: list[Node]) -> Node:
+        module = self.function.module
+        returned = result if isinstance(result, ir.Type) else ir_type(result)
+        signature = ir.FunctionType(returned, [operand.type for operand in operands])
+        callee = module.globals.get(name) or ir.Function(module, signature, name)
+        return self.builder.call(callee, operands)
+
+    def generic(self, name: str, type: Type, operands: list[Node]) -> Node:
+        """An intrinsic that LLVM offers for every target and width."""
+        return self.intrinsic(f"llvm.{name}.{_suffix(ir_type(type))}", type, operands)
+
+    def call(self, location: Node, result: Type | None, operands: list[Node]) -> Node:
+        signature = ir.FunctionType(ir_type(result), [operand.type for operand in operands])
+        return self.builder.call(self.builder.inttoptr(location, signature.as_pointer()), operands)
+
+    # Memory
+
+    def reserve(self, type: Type, count: int | None = None) -> Node:
+        slot = self._entry.alloca(ir_type(type), count)
+        slot.type, slot.align = ir_type(address), 64
+        return slot
+
+    def offset(self, pointer: Node, nbytes: Node) -> Node:
+        return self.builder.gep(pointer, [nbytes], source_etype=ir_type(u8))
+
+    def load(self, where: Node, type: Type, mask: Node | None = None) -> Node:
+        """From one address, or from a vector of them."""
+        scattered = isinstance(where.type, ir.VectorType)
+        if mask is None and not scattered:
+            return self.builder.load(where, typ=ir_type(type), align=1)
+        name = _masked("gather" if scattered else "load", ir_type(type), where.type)
+        operands = [where, self._mask(mask, type.lanes), self.constant(type, 0)]
+        return self.intrinsic(name, type, operands)
+
+    def store(self, where: Node, x: Node, mask: Node | None = None) -> None:
+        scattered = isinstance(where.type, ir.VectorType)
+        if mask is None and not scattered:
+            self.builder.store(x, where, align=1)
+        else:
+            name = _masked("scatter" if scattered else "store", x.type, where.type)
+            self.intrinsic(name, None, [x, where, self._mask(mask, x.type.count)])
+
+    def load_atomic(self, pointer: Node, type: Type) -> Node:
+        return self.builder.load_atomic(pointer, "seq_cst", type.size, typ=ir_type(type))
+
+    def update_atomic(self, name: str, pointer: Node, operand: Node) -> Node:
+        return self.builder.atomic_rmw(name, pointer, operand, "seq_cst")
+
+    def compare_exchange(self, pointer: Node, old: Node, new: Node) -> Node:
+        return self.builder.extract_value(self.builder.cmpxchg(pointer, old, new, "seq_cst"), 0)
+
+    def _mask(self, mask: Node | None, lanes: int) -> Node:
+        return self.constant(Type("bool", 1, lanes), 1) if mask is None else mask
+
+    # Control flow
+
+    @contextmanager
+    def on_entry(self) -> Iterator[None]:
+        """Emit into the function's first block, which runs once and before all else."""
+        current, self.builder = self.builder, self._entry
+        yield
+        self.builder = current
+
+    @contextmanager
+    def when(self, condition: Node) -> Iterator[None]:
+        then, after = self.function.append_basic_block(), self.function.append_basic_block()
+        self.builder.cbranch(condition, then, after)
+        self.builder.position_at_end(then)
+        yield
+        self.builder.branch(after)
+        self.builder.position_at_end(after)
+
+    @contextmanager
+    def repeating(self, condition: Callable[[], Node]) -> Iterator[None]:
+        body, after = self.function.append_basic_block(), self.function.append_basic_block()
+        self.builder.cbranch(condition(), body, after)
+        self.builder.position_at_end(body)
+        yield
+        self.builder.cbranch(condition(), body, after)
+        self.builder.position_at_end(after)
+
+    def finish(self, status: Node) -> None:
+        self.builder.ret(status)
+        self.builder.position_at_end(self.function.append_basic_block("unreachable"))
+
+
+def _suffix(type: ir.Type) -> str:
+    if isinstance(type, ir.VectorType):
+        return f"v{type.count}{type.element.intrinsic_name}"
+    return str(type.intrinsic_name)
+
+
+def _masked(action: str, values: ir.Type, where: ir.Type) -> str:
+    return f"llvm.masked.{action}.{_suffix(values)}.{_suffix(where)}"

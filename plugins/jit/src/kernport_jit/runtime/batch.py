@@ -1,0 +1,84 @@
+"""A list of launches that runs in one native call. A direct call is a batch replayed once."""
+
+import math
+from array import array
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+import kernport as kp
+from kernport_jit.kernel import Kernel, encode
+from kernport_jit.library import Library
+from kernport_jit.runtime.scheduler import Launch, run
+from kernport_jit.runtime.workers import callable_at, ffi, pool
+
+# Costs are rough nanoseconds on one core. They steer scheduling, and never change a result.
+_GRAIN = 1_500  # Less than this is not worth handing to a worker that is awake.
+_WORTH_WAKING = 20_000
+_SLICE = 250_000_000  # Python gets to handle Ctrl-C this often.
+
+capturing: ContextVar["Batch | None"] = ContextVar("capturing", default=None)
+
+
+class _Slice:
+    """The launches of one native call."""
+
+    def __init__(self) -> None:
+        self.words = array("q")
+        self.cost = 0.0
+        self.kernels: dict[int, Kernel] = {}
+
+
+class Batch(kp.Recording):
+    def __init__(self, library: Library) -> None:
+        self.library, self.isa = library, library.isa
+        self.slices = [_Slice()]
+        self._kept: list[Any] = []
+        self._lent: list[kp.Array] = []
+        self._spare: list[kp.Array] = []
+
+    def launch(self, kernel: Kernel, tasks: int, cost: float, *arguments: Any) -> None:
+        """Append `kernel(task, *arguments)` for each task. `cost` is that of all of them."""
+        signature, words = encode(arguments)
+        function = self.library.address(kernel, signature)
+        self._kept.append(arguments)
+        each = max(cost / tasks, 1.0)
+        grain, most = math.ceil(_GRAIN / each), math.ceil(_SLICE / each)
+        for start in range(0, tasks, most):
+            stop = min(start + most, tasks)
+            if self.slices[-1].cost + each * (stop - start) > _SLICE and self.slices[-1].words:
+                self.slices.append(_Slice())
+            piece = self.slices[-1]
+            piece.kernels[len(piece.words)] = kernel
+            piece.words.extend(
+                [function, start, stop, grain, Launch.ARGUMENTS + len(words), *words]
+            )
+            piece.cost += each * (stop - start)
+
+    def temporary(self, shape: tuple[int, ...], dtype: Any) -> kp.Array:
+        """Memory for the launches of the current operation. The next one reuses it."""
+        nbytes = math.prod(shape) * np.dtype(dtype).itemsize
+        fitting = (index for index, block in enumerate(self._spare) if block.size >= nbytes)
+        index = next(fitting, None)
+        self._lent.append(kp.HOST.allocate(nbytes) if index is None else self._spare.pop(index))
+        return np.ndarray(shape, dtype, self._lent[-1])
+
+    def capture(self, operation: Callable[[], object]) -> None:
+        token = capturing.set(self)
+        try:
+            operation()
+        finally:
+            capturing.reset(token)
+        self._spare = sorted(self._spare + self._lent, key=len)
+        self._lent = []
+
+    def replay(self) -> None:
+        native = callable_at(self.library.address(run))
+        for piece in self.slices:
+            threads = kp.get_threads() if piece.cost >= _WORTH_WAKING else 1
+            workers = pool().staffed(threads, self.library) if threads > 1 else 0
+            if status := native(ffi.from_buffer(piece.words), len(piece.words), workers):
+                name = piece.kernels[status - 1].name
+                raise kp.OutOfRange(f"{name} was given an index or a length outside its array")

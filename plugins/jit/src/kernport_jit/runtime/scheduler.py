@@ -1,0 +1,142 @@
+"""The compiled loops that share launches among threads, with the GIL released.
+
+The caller publishes a launch's tasks and starts on them. It waits only for tasks that a worker has
+claimed, never for a worker to arrive, so a sleeping or descheduled worker delays nothing.
+"""
+
+from enum import IntEnum
+
+from kernport_jit.kernel import Routine
+from kernport_jit.language import (
+    Operand,
+    Pointer,
+    Value,
+    Var,
+    as_value,
+    call,
+    finish,
+    i32,
+    i64,
+    loop,
+    loop_while,
+    maximum,
+    minimum,
+    target,
+    when,
+)
+
+
+class Launch(IntEnum):
+    """The words of one launch. `GRAIN` is the fewest tasks that are worth another thread."""
+
+    FUNCTION, START, STOP, GRAIN, WORDS, ARGUMENTS = range(6)
+
+
+class Shared(IntEnum):
+    """The words of the pool. Those that threads contend for have 128 bytes to themselves."""
+
+    #: How many workers may help, a lock that is never free, and CPython's two lock functions.
+    HELPERS, HELD_LOCK, ACQUIRE, RELEASE = range(4)
+    UNCLAIMED, GRAIN, LAUNCH = range(16, 19)
+    UNFINISHED, FAULT = range(32, 34)
+    BUSY = 48
+    #: From here on, each worker's lock and whether it sleeps on it.
+    WORKERS = 64
+
+
+_FOREVER, _NAP_MICROSECONDS = -1, 20
+
+
+@Routine
+def run(launches: Pointer, words: Value, pool_location: Value) -> None:
+    """Run launches in order. Returns 0, or one more than the offset of the first that faults."""
+    pool = Pointer.at(pool_location, i64)
+    has_pool = Var(pool_location != 0)
+    with when(has_pool.value):
+        has_pool.value = (pool + Shared.BUSY).exchange(1) == 0
+
+    at, status = Var(0), Var(0)
+    for _ in loop_while(lambda: (at.value < words) & (status.value == 0)):
+        launch, fault = launches + at.value, Var(0)
+        tasks = launch[Launch.STOP] - launch[Launch.START]
+        shared = has_pool.value & (tasks >= 2 * launch[Launch.GRAIN])
+        with when(shared):
+            fault.value = _share(pool, launch, tasks)
+        with when(~shared):
+            fault.value = _execute(launch, launch[Launch.START], launch[Launch.STOP])
+        with when(fault.value != 0):
+            status.value = at.value + 1
+        at.value += launch[Launch.WORDS]
+
+    with when(has_pool.value):
+        (pool + Shared.BUSY).exchange(0)
+    finish(status.value)
+
+
+@Routine
+def serve(pool: Pointer, worker: Value, _: Value) -> None:
+    """A worker's life: help while there is work, spin for a while, then sleep until woken."""
+    lock, asleep = _worker_state(pool, worker)
+    for _life in loop_while(lambda: as_value(0) == 0):
+        idle = Var(0)
+        for _turn in loop_while(lambda: idle.value < target().spins):  # noqa: B023
+            wanted = worker < (pool + Shared.HELPERS).load_atomic()
+            with when(wanted & ((pool + Shared.UNCLAIMED).load_atomic() > 0)):
+                _help(pool)
+                idle.value = 0
+            target().relax()
+            idle.value += 1
+        # A launch published at this very moment loses our help, and nothing else.
+        asleep.exchange(1)
+        _acquire(pool, lock[0], _FOREVER)
+
+
+def _execute(launch: Pointer, start: Value, stop: Value) -> Value:
+    return call(launch[Launch.FUNCTION], i64, (launch + Launch.ARGUMENTS).location, start, stop)
+
+
+def _share(pool: Pointer, launch: Pointer, tasks: Value) -> Value:
+    pool[Shared.LAUNCH], pool[Shared.GRAIN] = launch.location, launch[Launch.GRAIN]
+    pool[Shared.UNFINISHED], pool[Shared.FAULT] = tasks, 0
+    (pool + Shared.UNCLAIMED).exchange(tasks)
+    for worker in loop(minimum(pool[Shared.HELPERS], tasks // launch[Launch.GRAIN] - 1)):
+        lock, asleep = _worker_state(pool, worker)
+        with when(asleep.load_atomic() != 0):
+            asleep.exchange(0)
+            call(pool[Shared.RELEASE], None, lock[0])
+    _help(pool)
+
+    waited = Var(0)
+    for _ in loop_while(lambda: (pool + Shared.UNFINISHED).load_atomic() != 0):
+        target().relax()
+        waited.value += 1
+        with when(waited.value > target().spins):  # The worker may be waiting for our core.
+            _acquire(pool, pool[Shared.HELD_LOCK], _NAP_MICROSECONDS)
+    return pool[Shared.FAULT]
+
+
+def _help(pool: Pointer) -> None:
+    """Claim runs of tasks that shrink as the launch nears its end, so all threads end together."""
+    unclaimed = pool + Shared.UNCLAIMED
+    shares = 2 * (pool[Shared.HELPERS] + 1)
+    left = Var(unclaimed.load_atomic())
+    for _ in loop_while(lambda: left.value > 0):
+        count = minimum(left.value, maximum(left.value // shares, pool[Shared.GRAIN]))
+        with when(unclaimed.compare_exchange(left.value, left.value - count) == left.value):
+            # Only a claim keeps the launch from being replaced, so read it only now.
+            launch = Pointer.at(pool[Shared.LAUNCH], i64)
+            start = launch[Launch.STOP] - left.value
+            with when(_execute(launch, start, start + count) != 0):
+                pool[Shared.FAULT] = 1
+            (pool + Shared.UNFINISHED).fetch_add(-count)
+        left.value = unclaimed.load_atomic()
+
+
+def _worker_state(pool: Pointer, worker: Value) -> tuple[Pointer, Pointer]:
+    lock = pool + (Shared.WORKERS + 2 * worker)
+    return lock, lock + 1
+
+
+def _acquire(pool: Pointer, lock: Value, microseconds: Operand) -> None:
+    interruptible = as_value(0, i32)
+    call(pool[Shared.ACQUIRE], i32, lock, as_value(microseconds), interruptible)
