@@ -1,0 +1,79 @@
+"""The command line for language models."""
+
+from collections.abc import Iterable, Iterator
+from time import perf_counter
+
+import click
+
+from kernport_llm.sampling import MAX_TOKENS
+
+
+@click.command()
+@click.argument("source", metavar="MODEL")
+@click.argument("prompt")
+@click.option("--max-tokens", default=MAX_TOKENS, show_default=True, help="The longest answer.")
+@click.option("--temperature", default=0.0, show_default=True, help="0 takes the likeliest token.")
+@click.option("--top-k", type=int, help="Sample from this many of the likeliest tokens.")
+@click.option("--top-p", default=1.0, help="Sample from the likeliest tokens with this mass.")
+@click.option("--seed", type=int, help="Make sampling repeatable.")
+@click.option("--quantize", metavar="FORMAT", help="Convert the weights, to q4_0 for instance.")
+@click.option("--context", type=int, help="The most tokens in prompt and answer together.")
+@click.option("--device", default="cpu", show_default=True, help="Where the model runs.")
+@click.option("--raw", is_flag=True, help="Continue PROMPT as it is, without the chat template.")
+def generate(
+    source: str,
+    prompt: str,
+    max_tokens: int,
+    temperature: float,
+    top_k: int | None,
+    top_p: float,
+    seed: int | None,
+    quantize: str | None,
+    context: int | None,
+    device: str,
+    raw: bool,
+) -> None:
+    """Answer PROMPT with a language model.
+
+    MODEL is a GGUF file, a folder of safetensors, or a name on the Hugging Face Hub.
+    """
+    from kernport_llm.model import Model
+
+    model = Model.load(source, quantize=quantize, device=device, context=context)
+    tokenizer = model.tokenizer
+    chatting = tokenizer.chat_template is not None and not raw
+    if chatting:
+        ids = tokenizer.encode_chat([{"role": "user", "content": prompt}])
+    else:
+        ids = tokenizer.encode(prompt)
+    tokens = model.generate_ids(
+        ids, max_tokens=max_tokens, temperature=temperature, top_k=top_k, top_p=top_p, seed=seed
+    )
+
+    seconds: list[float] = []
+    for piece in tokenizer.stream(_timed(tokens, seconds), continues=not chatting and bool(prompt)):
+        click.echo(piece, nl=False)
+    click.echo()
+
+    if len(seconds) == max_tokens:
+        click.echo(f"stopped at --max-tokens {max_tokens}", err=True)
+    elif len(ids) + len(seconds) == model.context:
+        click.echo(f"stopped because the context of {model.context} tokens is full", err=True)
+    # The first token comes out of the pass over the prompt, and each later one takes a step.
+    if seconds:
+        click.echo(_rate("prompt", len(ids), seconds[0]), err=True)
+    if steps := seconds[1:]:
+        click.echo(_rate("generation", len(steps), sum(steps)), err=True)
+
+
+def _timed(tokens: Iterable[int], seconds: list[float]) -> Iterator[int]:
+    """Pass tokens through, and note in `seconds` how long each took to arrive."""
+    start = perf_counter()
+    for token in tokens:
+        seconds.append(perf_counter() - start)
+        yield token
+        start = perf_counter()
+
+
+def _rate(phase: str, tokens: int, seconds: float) -> str:
+    return f"{phase}: {tokens} tokens in {seconds:.2f} s, {tokens / seconds:.1f} tokens/s"
