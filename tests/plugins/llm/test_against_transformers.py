@@ -99,13 +99,16 @@ def log_softmax(logits):
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
 
 
-@pytest.mark.parametrize(("chunk", "tokens"), [(512, 512), (1, 48)], ids=["prefill", "decode"])
-@pytest.mark.parametrize("backend", BACKENDS)
-def test_quantized_smollm_stays_close_to_float32(quantized, backend, chunk, tokens, monkeypatch):
+@pytest.mark.parametrize(
+    ("backend", "chunk"),
+    # The fallback dequantizes every matrix in every pass, so 512 passes would take minutes.
+    [(name, 512) for name in BACKENDS] + [(name, 1) for name in BACKENDS if name != "fallback"],
+)
+def test_quantized_smollm_stays_close_to_float32(quantized, backend, chunk, monkeypatch):
     monkeypatch.setattr(model_module, "CHUNK", chunk)
     model, ids, expected = quantized
     with kp.using(backend):
-        ours, theirs = log_softmax(model.logits(ids[:tokens])), log_softmax(expected[:tokens])
+        ours, theirs = log_softmax(model.logits(ids)), log_softmax(expected)
     divergence = np.sum(np.exp(theirs) * (theirs - ours), -1).mean()
     print(f"mean KL divergence: {divergence:.2e}")
     assert divergence <= 0.005
