@@ -18,7 +18,7 @@ run: .venv/installed
 test: .venv/group-test
 	$(BIN)/pytest
 
-test-slow: .venv/group-test .venv/group-peers
+test-slow: .venv/group-test .venv/group-peers .emulators/unpacked
 	$(BIN)/pytest -m slow
 
 lint: .venv/group-lint
@@ -37,4 +37,8 @@ lint: .venv/group-lint
 
 .venv/group-%: .venv/installed pyproject.toml
 	$(BIN)/pip install --quiet --group $*
+	@touch $@
+
+.emulators/unpacked: tools/make-emulators
+	tools/make-emulators .emulators
 	@touch $@

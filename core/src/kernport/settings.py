@@ -8,11 +8,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from kernport.arguments import as_integer
 from kernport.errors import InvalidArgument, SettingError, unknown
 
+FILE = "config.toml"
 MAX_THREADS = 1024
 
 
@@ -74,13 +75,12 @@ def settings() -> Settings:
 
 def _read_file() -> dict[str, tuple[str, Any]]:
     """Each value in the settings file, with a description of where it stands."""
-    import platformdirs
+    if named := os.environ.get("KERNPORT_CONFIG"):
+        path = Path(named)
+    elif not (folder := user_folder("config")) or not os.access(path := folder / FILE, os.F_OK):
+        return {}
     import tomli
 
-    named = os.environ.get("KERNPORT_CONFIG")
-    path = Path(named or platformdirs.user_config_path("kernport", False) / "config.toml")
-    if not named and not (path.is_absolute() and os.path.exists(path)):  # noqa: PTH110
-        return {}
     try:
         table = tomli.loads(path.read_text("utf-8-sig"))
     except (OSError, ValueError) as error:
@@ -88,6 +88,17 @@ def _read_file() -> dict[str, tuple[str, Any]]:
     for key in table.keys() - _PARSERS.keys():
         raise SettingError(f"{path}: {unknown('setting', key, _PARSERS)}")
     return {key: (f"{key} in {path}", value) for key, value in table.items()}
+
+
+def user_folder(kind: Literal["config", "cache"]) -> Path | None:
+    """kernport's folder of that kind. A user with no home has none."""
+    import platformdirs
+
+    try:
+        folder: Path = getattr(platformdirs, f"user_{kind}_path")("kernport", appauthor=False)
+    except RuntimeError:
+        return None
+    return folder if folder.is_absolute() else None
 
 
 def get_threads() -> int:

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kernport_jit.isa import Dot, Sums
+from kernport_jit import Dot
+from kernport_jit.kernels.tiles import Sums
 from kernport_jit.language import Pointer, Value, constant, i8, i16, i32, intrinsic, zeros
 
 _PMADDWD = {256: "llvm.x86.avx2.pmadd.wd", 512: "llvm.x86.avx512.pmaddw.d.512"}

@@ -30,14 +30,17 @@ AVX2 = Tier(
     cpu="x86-64",
     features=("+avx2", "+fma", "+f16c", "+bmi", "+bmi2"),
     lanes=8,
+    vector_register="v",
     converts_halves=True,
     float_tile=Tile(6, 2),
-    attention_tile=Tile(4, 3),
-    integer_tile=Tile(4, 2),
+    attention_tile=Tile(4, 2),
+    integer_tile=Tile(6, 2),
     streams=4,
     spins=5_000,
 )
-AVX_VNNI = replace(AVX2, name="avxvnni", features=(*AVX2.features, "+avxvnni"))
+AVX_VNNI = replace(
+    AVX2, name="avxvnni", features=(*AVX2.features, "+avxvnni"), integer_tile=Tile(4, 2)
+)
 AVX512 = replace(
     AVX2,
     name="avx512",

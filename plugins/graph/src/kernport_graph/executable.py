@@ -73,15 +73,22 @@ class Executable:
     def run(self, arrays: Sequence[kp.Array]) -> list[kp.Array]:
         """The outputs, as new arrays."""
         for index, slot in self._copied.items():
-            transfer(arrays[index], slot)
+            _assign(arrays[index], slot)
         self.program.run()
         for index in self._written:
             if index in self._copied:
-                transfer(self._copied[index], arrays[index])
+                _assign(self._copied[index], arrays[index])
         return [output.copy() for output in self._outputs]
 
     def _addresses_of(self, arrays: Sequence[kp.Array]) -> list[Hashable]:
         return [_address(_checked_target(arrays, index)) for index in self._written]
+
+
+def _assign(source: kp.Array, destination: kp.Array) -> None:
+    if device_of(source) is device_of(destination):
+        destination[...] = source
+    else:
+        transfer(source, destination)
 
 
 def _checked_target(arrays: Sequence[kp.Array], index: int) -> kp.Array:

@@ -1,7 +1,9 @@
 """The kernel language, workers and portable CPU kernels of kernport."""
 
 from kernport_jit.backend import CpuBackend
-from kernport_jit.isa import Dot, Isa, Tile
+from kernport_jit.isa import Isa
 from kernport_jit.kernel import Kernel
+from kernport_jit.kernels.dot import Dot
+from kernport_jit.kernels.tiles import Tile
 
 __all__ = ["CpuBackend", "Dot", "Isa", "Kernel", "Tile"]

@@ -9,9 +9,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-import platformdirs
-
-from kernport.settings import settings
+from kernport.settings import settings, user_folder
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
@@ -19,7 +17,7 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 def cached(description: str, definitions: Iterable[object], build: Callable[[], bytes]) -> bytes:
     """What `build` gives, reused until the description or the definitions' source changes."""
     sources = {_source_digest(definition) for definition in definitions}
-    folder = _folder()
+    folder = settings().cache or user_folder("cache")
     if folder is None or None in sources:
         return build()
     key = hashlib.sha256(repr([description, *sorted(map(str, sources))]).encode()).hexdigest()
@@ -33,15 +31,6 @@ def cached(description: str, definitions: Iterable[object], build: Callable[[], 
     with suppress(OSError):
         _write(path, _checksum(key, code) + code)
     return code
-
-
-def _folder() -> Path | None:
-    """None where the user has no home: code must never be loaded from the working folder."""
-    with suppress(RuntimeError):
-        folder = settings().cache or platformdirs.user_cache_path("kernport", False)
-        if folder.is_absolute():
-            return folder
-    return None
 
 
 def _checksum(key: str, code: bytes) -> bytes:

@@ -120,6 +120,10 @@ class Lowering:
             return self.builder.extract_element((a, b)[side], self.constant(i32, lane))
         return self.builder.shuffle_vector(a, b, self.constant(i32.times(len(picks)), picks))
 
+    def pin(self, x: Node, constraint: str) -> Node:
+        signature = ir.FunctionType(x.type, [x.type])
+        return self.builder.asm(signature, "", f"={constraint},0", [x], side_effect=True)
+
     # Calls
 
     def intrinsic(self, name: str, result: Type | ir.Type | None, operands: list[Node]) -> Node:

@@ -1,10 +1,12 @@
 """Attention by online softmax, in memory that does not grow with the number of keys."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 import kernport as kp
+from kernport_jit.isa import Isa
 from kernport_jit.kernel import Kernel
 from kernport_jit.kernels.elementwise import dense_rows
 from kernport_jit.kernels.tiles import Accumulators, add_outer_product, dot_rows
@@ -53,30 +55,30 @@ def attend_one(
     q: Array,
     k: Array,
     v: Array,
-    causal: bool,
+    causal: Value,
     mask: Array | None,
     scale: Value,
-    lengths: Array | None,
+    lengths: Array,
     out: Array,
 ) -> None:
     """One query, with the lanes along the head's width."""
-    lanes, width = target().lanes, v.shape[3]
+    lanes, side, width = target().lanes, target().side, v.shape[3]
     rest, token = divmod(task, q.shape[2])
     entry, head = divmod(rest, q.shape[1])
     group = head // (q.shape[1] // k.shape[1])
     visible = _visible(_length(k, lengths, entry), q.shape[2], token, causal)
 
-    scores, result = scratch(f32, _KEYS_PER_PASS), scratch(f32, MAX_WIDTH)
+    scores, result = scratch(f32, _KEYS_PER_PASS + lanes), scratch(f32, MAX_WIDTH)
     for start in loop(0, width, lanes):
         result[Span(start, lanes)] = 0.0
     peak, total = Var(LOWEST), Var(0.0)
 
     for first in loop(0, visible, _KEYS_PER_PASS):
         count = minimum(visible - first, _KEYS_PER_PASS)
-        for key in loop(0, count, lanes):
-            keys = [k.at(entry, group, minimum(first + key + i, visible - 1)) for i in range(lanes)]
-            products = dot_rows(q.at(entry, head, token), keys, q.shape[3]) * scale
-            scores[Span(key, lanes)] = Span.before(count, key, lanes).fill(products, -np.inf)
+        for key in loop(0, count, side):
+            keys = [k.at(entry, group, minimum(first + key + i, visible - 1)) for i in range(side)]
+            scores[Span(key, side)] = dot_rows(q.at(entry, head, token), keys, q.shape[3]) * scale
+        scores[Span(count, lanes)] = -np.inf
         if mask is not None:
             _apply_mask(scores, 1, count, mask, entry, head, token, first)
 
@@ -90,7 +92,7 @@ def attend_one(
         decay = exp_of_negative(peak.value - new_peak)
         peak.value, total.value = new_peak, fma(total.value, decay, add_lanes(totals.value))
 
-        for span in spans(width, unroll=64 // lanes):
+        for span in spans(width, unroll=max(1, 64 // lanes)):
             weighted = Var(result[span] * decay)
             for key in loop(count):
                 values = v.at(entry, group, first + key)[span]
@@ -107,10 +109,10 @@ def attend_tiled(
     q: Array,
     k: Array,
     v: Array,
-    causal: bool,
+    causal: Value,
     mask: Array | None,
     scale: Value,
-    lengths: Array | None,
+    lengths: Array,
     out: Array,
 ) -> None:
     """A run of the queries that share a head of keys, with one query in each lane.
@@ -118,8 +120,7 @@ def attend_tiled(
     Scores and results are then transposed, softmax never crosses lanes, and each key is converted
     once for the whole run.
     """
-    lanes, tile = target().lanes, target().attention_tile
-    run = _run_length(target().lanes * tile.panels)
+    lanes, side, run = target().lanes, target().side, _run_length(target())
     tokens, group_size = q.shape[2], q.shape[1] // k.shape[1]
     rest, order = divmod(task, ceil_div(tokens * group_size, run))
     entry, group = divmod(rest, k.shape[1])
@@ -135,12 +136,12 @@ def attend_tiled(
     for index in loop(run):
         limits[index] = _visible(length, tokens, locate(index)[2], causal)
         peaks[index], totals[index] = LOWEST, 0.0
-    for index in loop(0, run, lanes):
-        rows = [q.at(*locate(index + lane)) for lane in range(lanes)]
-        for span in spans(q.shape[3]):
+    for index in loop(0, run, side):
+        rows = [q.at(*locate(index + lane)) for lane in range(side)]
+        for span in spans(q.shape[3], lanes=side):
             for offset, column in enumerate(transpose([row[span] * scale for row in rows])):
                 (queries + ((span.start + offset) * run + index)).store(column)
-    for index in loop(0, ceil_div(v.shape[3], lanes) * lanes * run, lanes):
+    for index in loop(0, ceil_div(v.shape[3], 8) * 8 * run, lanes):
         results[Span(index, lanes)] = 0.0
 
     widened, scores = scratch(f32, _KEYS_PER_TILE * _PITCH), scratch(f32, _KEYS_PER_TILE * run)
@@ -159,29 +160,28 @@ def attend_tiled(
         _widen(v, entry, group, first, count, widened)
         _multiply(results, widened, (1, _PITCH), v.shape[3], scores, count, run, add=True)
 
-    for index in loop(0, run, lanes):
-        normalizer = _normalizer(totals[Span(index, lanes)])
-        rows = [out.at(*locate(index + lane)) for lane in range(lanes)]
-        for span in spans(v.shape[3]):
-            columns = [results[Span((span.start + at) * run + index, lanes)] for at in range(lanes)]
+    for index in loop(0, run, side):
+        normalizer = _normalizer(totals[Span(index, side)])
+        rows = [out.at(*locate(index + lane)) for lane in range(side)]
+        for span in spans(v.shape[3], lanes=side):
+            columns = [results[Span((span.start + at) * run + index, side)] for at in range(side)]
             for row, values in zip(rows, transpose([c * normalizer for c in columns]), strict=True):
                 row[span] = values
 
 
-def _run_length(tile_width: int) -> int:
+def _run_length(isa: Isa) -> int:
+    tile_width = isa.lanes * isa.attention_tile.panels
     return -(-_QUERIES_PER_TASK // tile_width) * tile_width
 
 
-def _length(k: Array, lengths: Array | None, entry: Value) -> Value:
-    if lengths is None:
-        return k.shape[2]
+def _length(k: Array, lengths: Array, entry: Value) -> Value:
     length = lengths.at(entry)[0].to(i64)
     require((length >= 0) & (length <= k.shape[2]))
     return length
 
 
-def _visible(length: Value, tokens: Value, token: Value, causal: bool) -> Value:
-    return maximum(length - (tokens - 1 - token), 0) if causal else length
+def _visible(length: Value, tokens: Value, token: Value, causal: Value) -> Value:
+    return maximum(length - causal * (tokens - 1 - token), 0)
 
 
 def _normalizer(total: Value) -> Value:
@@ -220,7 +220,7 @@ def _multiply(
     lanes, tile = target().lanes, target().attention_tile
     for column in loop(0, run, lanes * tile.panels):
         for row in loop(0, rows, tile.rows):
-            with Accumulators.over(out + (row * run + column), tile, run) as totals:
+            with Accumulators.over(out + (row * run + column), tile, lanes, run) as totals:
                 if not add:
                     totals.sums = [[zeros(lanes)] * tile.panels] * tile.rows
                 for step in loop(depth):
@@ -243,7 +243,7 @@ def _advance_softmax(
     width: Value,
 ) -> None:
     """Turn a tile of scores into powers, and rescale what earlier tiles left to the new peaks."""
-    lanes = 2 * target().lanes
+    lanes = math.gcd(run, 2 * target().lanes)
     for index in loop(0, run, lanes):
         here = Span(index, lanes)
         peak = Var(peaks[here])
@@ -275,9 +275,11 @@ def attention(
     (entries, heads, tokens, _), (_, groups, keys, _) = q.shape, k.shape
     if mask is not None:
         mask = np.broadcast_to(mask, (entries, heads, tokens, keys))
-    arguments = q, k, v, causal, mask, scale, lengths, out
+    if lengths is None:
+        lengths = np.full(entries, keys, np.int64)
+    arguments = q, k, v, int(causal), mask, scale, lengths, out
     products = (q.size + out.size) * keys
-    run = _run_length(batch.isa.lanes * batch.isa.attention_tile.panels)
+    run = _run_length(batch.isa)
     if (sharing := tokens * heads // groups) < run // 3:
         batch.launch(attend_one, entries * heads * tokens, products / 16, *arguments)
     else:

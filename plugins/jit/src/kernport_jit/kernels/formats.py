@@ -72,7 +72,7 @@ class Q8_0(BlockFormat):  # noqa: N801
 
     def unpack(self, *fields: list[Value]) -> tuple[Value, list[Value]]:
         (scale,), signed = fields
-        return scale, [each ^ 128 for each in signed]
+        return scale, [each + 128 for each in signed]
 
 
 BLOCK_FORMATS: dict[str, BlockFormat] = {"q4_0": Q4_0(), "q8_0": Q8_0()}

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 import kernport as kp
-from kernport_jit.isa import Isa, Tile
+from kernport_jit.isa import Isa
 from kernport_jit.kernel import Kernel
 from kernport_jit.kernels.elementwise import dense_rows
 from kernport_jit.kernels.formats import BLOCK_FORMATS, BlockFormat
 from kernport_jit.kernels.movement import float_matrix
-from kernport_jit.kernels.packing import FloatPacking, Packing, QuantizedPacking
-from kernport_jit.kernels.tiles import Accumulators, dot_rows
+from kernport_jit.kernels.packing import Packing
+from kernport_jit.kernels.tiles import Accumulators, Tile, dot_rows
 from kernport_jit.language import (
     Array,
     Pointer,
@@ -40,16 +40,15 @@ from kernport_jit.runtime.batch import Batch
 _FEW_ROWS = 4
 _ROWS_PER_TASK = 128  # Enough to repay unpacking, and few enough to stay in the second cache.
 _UNPACKED_BYTES = 16 * 1024  # Half of a small first cache.
-_PREFETCH_BYTES = 512
+_PREFETCH_BYTES = 1024
 _CACHE_LINE = 64
 _BYTES_PER_NANOSECOND = 20
 
 
 @Kernel
 def pack_panel(panel: Value, packing: Packing, matrix: Array, columns: Value, out: Array) -> None:
-    lanes, last = packing.lanes, matrix.shape[0] - 1
-    rows = [matrix.at(minimum(panel * lanes + lane, last)) for lane in range(lanes)]
-    packing.pack(rows, columns, out.at(panel))
+    for lane in loop(0, packing.lanes, target().side):
+        packing.pack(_rows_from(matrix, panel * packing.lanes + lane), columns, out.at(panel), lane)
 
 
 @Kernel
@@ -101,7 +100,9 @@ def multiply_tiled(task: Value, packing: Packing, x: Array, w: Array, out: Array
             unpacked.fill(block, first_block + block)
         for index in loop(tiles):
             activations = x.at(first_tile + index, first_block)
-            with Accumulators.over(results + index * (tile.rows * width), tile, width) as totals:
+            with Accumulators.over(
+                results + index * (tile.rows * width), tile, lanes, width
+            ) as totals:
                 for block in loop(blocks):
                     records = _records(packing, activations, block, tile.rows)
                     totals.sums = packing.accumulate(totals.sums, unpacked[block], records)
@@ -115,11 +116,14 @@ def multiply_tiled(task: Value, packing: Packing, x: Array, w: Array, out: Array
 @Kernel
 def multiply_unpacked(task: Value, x: Array, w: Array, out: Array) -> None:
     """For a few rows against a plain array, which would take longer to pack than to multiply."""
-    lanes = target().lanes
-    rows = [w.at(minimum(task * lanes + lane, w.shape[0] - 1)) for lane in range(lanes)]
-    span = Span.before(w.shape[0], task * lanes, lanes)
+    first = task * target().side
+    rows, span = _rows_from(w, first), Span.before(w.shape[0], first, target().side)
     for row in loop(out.shape[0]):
         out.at(row)[span] = dot_rows(x.row(row), rows, w.shape[1])
+
+
+def _rows_from(matrix: Array, first: Value) -> list[Pointer]:
+    return [matrix.at(minimum(first + row, matrix.shape[0] - 1)) for row in range(target().side)]
 
 
 def _records(packing: Packing, tile: Pointer, block: Value, rows: int) -> list[Pointer]:
@@ -174,8 +178,8 @@ class _Unpacked:
 @cache
 def packing_for(isa: Isa, kind: BlockFormat | np.dtype[Any]) -> Packing:
     if isinstance(kind, BlockFormat):
-        return QuantizedPacking(kind, isa.lanes, isa.dot(kind.bits))
-    return FloatPacking(type_of(kind), isa.lanes, isa.float_tile)
+        return isa.quantized_packing(kind)
+    return isa.float_packing(type_of(kind))
 
 
 def linear(batch: Batch, x: kp.Array, w: kp.Array | kp.Weights, out: kp.Array) -> None:
@@ -186,7 +190,7 @@ def linear(batch: Batch, x: kp.Array, w: kp.Array | kp.Weights, out: kp.Array) -
         packing = packing_for(batch.isa, format or matrix.dtype)
         packed = w.prepared(packing, lambda: _pack_now(batch, packing, matrix, w.shape[1]))
     elif len(out) <= _FEW_ROWS:
-        w, tasks = dense_rows(batch, w), -(-len(w) // batch.isa.lanes)
+        w, tasks = dense_rows(batch, w), -(-len(w) // batch.isa.side)
         batch.launch(
             multiply_unpacked, tasks, len(out) * w.nbytes / _BYTES_PER_NANOSECOND, x, w, out
         )

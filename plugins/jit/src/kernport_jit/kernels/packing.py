@@ -8,16 +8,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kernport_jit.isa import Dot, Sums, Tile
+from kernport_jit.kernels.dot import Dot
 from kernport_jit.kernels.formats import GROUP, BlockFormat
-from kernport_jit.kernels.tiles import add_outer_product
+from kernport_jit.kernels.tiles import Sums, Tile, add_outer_product
 from kernport_jit.language import (
+    ROUNDER,
+    ROUNDER_BITS,
     TINY,
     Pointer,
     Span,
     Type,
     Value,
     add_lanes,
+    as_value,
     f32,
     fma,
     i32,
@@ -27,7 +30,6 @@ from kernport_jit.language import (
     round_to_int,
     spans,
     transpose,
-    zeros,
 )
 
 
@@ -60,8 +62,8 @@ class Packing(ABC):
         """Roughly, for scheduling."""
 
     @abstractmethod
-    def pack(self, rows: Sequence[Pointer], columns: Value, panel: Pointer) -> None:
-        """Rearrange rows of the matrix into a panel, losing nothing."""
+    def pack(self, rows: Sequence[Pointer], columns: Value, panel: Pointer, lane: Value) -> None:
+        """Rearrange a few rows into a panel's lanes from `lane` on, losing nothing."""
 
     @abstractmethod
     def encode(self, row: Pointer, columns: Value, records: Pointer) -> None:
@@ -106,11 +108,11 @@ class FloatPacking(Packing):
     def products_per_nanosecond(self) -> float:
         return 5 * self.lanes
 
-    def pack(self, rows: Sequence[Pointer], columns: Value, panel: Pointer) -> None:
+    def pack(self, rows: Sequence[Pointer], columns: Value, panel: Pointer, lane: Value) -> None:
         bits = Type("uint", self.element.bits)
         for span in spans(columns, lanes=self.block):
             for index, column in enumerate(transpose([row.view(bits)[span] for row in rows])):
-                (panel.view(bits) + (span.start + index) * self.lanes).store(column)
+                (panel.view(bits) + ((span.start + index) * self.lanes + lane)).store(column)
 
     def encode(self, row: Pointer, columns: Value, records: Pointer) -> None:
         for span in spans(columns, lanes=self.block):
@@ -133,8 +135,8 @@ class FloatPacking(Packing):
 class QuantizedPacking(Packing):
     """A block holds the format's own fields, with the rows interleaved as the `Dot` takes them.
 
-    A record holds a group of activations rounded to -127..127, their scale, and the correction
-    that unsigned weights need: minus the format's zero, times the activations' sum.
+    A record holds a group of activations rounded to -127..127, their scale, and the value that
+    sums with unsigned weights start from, which takes the format's zero out of them.
     """
 
     format: BlockFormat
@@ -161,15 +163,16 @@ class QuantizedPacking(Packing):
     def products_per_nanosecond(self) -> float:
         return 4 * self.lanes * self.dot.depth
 
-    def pack(self, rows: Sequence[Pointer], columns: Value, panel: Pointer) -> None:
+    def pack(self, rows: Sequence[Pointer], columns: Value, panel: Pointer, lane: Value) -> None:
         for block in loop(columns // GROUP):
             offset = block * self.format.block_bytes
             for field in self.format.fields:
                 piece = Type("uint", field.element.bits * min(self.dot.depth, field.length))
                 count = field.size // piece.size
                 pieces = transpose([row.after(offset).view(piece).load(count) for row in rows])
+                start = panel.after(offset * self.lanes).view(piece) + lane
                 for index, vector in enumerate(pieces):
-                    panel.after((offset + index * piece.size) * self.lanes).store(vector)
+                    (start + index * self.lanes).store(vector)
                 offset += field.size
 
     def encode(self, row: Pointer, columns: Value, records: Pointer) -> None:
@@ -179,33 +182,40 @@ class QuantizedPacking(Packing):
             scale = reduce(maximum, x.view(i32) & 0x7FFF_FFFF).view(f32) * (1 / 127)
             rounded = round_to_int(x * (1.0 / maximum(TINY, scale)))
             record.store(rounded.to(self.dot.activation))
-            self._scale(record)[0] = scale
+            self.scale(record)[0] = scale
             if self.dot.unsigned:
-                self._correction(record)[0] = add_lanes(rounded) * -self.format.zero
+                self.start(record)[0] = ROUNDER_BITS - add_lanes(rounded) * self.format.zero
 
     def unpack(self, block: Pointer) -> list[Value]:
         scale, codes = self.format.read(block, self.lanes, self.dot.depth)
         weights = codes if self.dot.unsigned else [code - self.format.zero for code in codes]
-        return [scale, *map(self.dot.operand, weights)]
+        return [scale, scale * -ROUNDER, *map(self.dot.operand, weights)]
 
     def accumulate(
         self, totals: Sums, panels: Sequence[Sequence[Value]], records: Sequence[Pointer]
     ) -> Sums:
-        starts = [[zeros(self.lanes, i32)] * len(panels) for _ in records]
-        rows = [record.view(self.dot.activation) for record in records]
-        sums = self.dot.block(starts, [panel[1:] for panel in panels], rows)
-        result = []
-        for record, row_totals, row_sums in zip(records, totals, sums, strict=True):
-            scale = self._scale(record)[0]
-            if self.dot.unsigned:
-                correction = self._correction(record)[0]
-                row_sums = [each + correction for each in row_sums]
-            terms = zip(row_sums, panels, row_totals, strict=True)
-            result.append([fma(s.to(f32), panel[0] * scale, total) for s, panel, total in terms])
-        return result
+        """Sums start from the bits of `ROUNDER`, and so end as the float `ROUNDER + sum`.
 
-    def _scale(self, record: Pointer) -> Pointer:
+        One fused multiply-add then both converts and scales them.
+        """
+        starts = [
+            self.start(record)[0] if self.dot.unsigned else ROUNDER_BITS for record in records
+        ]
+        sums = self.dot.block(
+            [[as_value(start, i32.times(self.lanes))] * len(panels) for start in starts],
+            [panel[2:] for panel in panels],
+            [record.view(self.dot.activation) for record in records],
+        )
+        return [
+            [
+                fma(fma(biased.view(f32), panel[0], panel[1]), self.scale(record)[0], total)
+                for biased, panel, total in zip(row_sums, panels, row_totals, strict=True)
+            ]
+            for record, row_sums, row_totals in zip(records, sums, totals, strict=True)
+        ]
+
+    def scale(self, record: Pointer) -> Pointer:
         return record.after(GROUP * self.dot.activation.size).view(f32)
 
-    def _correction(self, record: Pointer) -> Pointer:
-        return (self._scale(record) + 1).view(i32)
+    def start(self, record: Pointer) -> Pointer:
+        return (self.scale(record) + 1).view(i32)

@@ -2,9 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple, TypeAlias
 
-from kernport_jit.isa import Sums, Tile
-from kernport_jit.language import Pointer, Span, Value, Var, add_each, fma, spans, target, zeros
+from kernport_jit.language import Pointer, Span, Value, Var, fma, spans, target, zeros
+
+#: One vector for each row of activations and each panel of weights.
+Sums: TypeAlias = list[list[Value]]
+
+
+class Tile(NamedTuple):
+    """The results that stay in registers: so many rows, each of so many vectors."""
+
+    rows: int
+    panels: int
 
 
 class Accumulators:
@@ -25,9 +35,8 @@ class Accumulators:
 
     @classmethod
     @contextmanager
-    def over(cls, memory: Pointer, tile: Tile, pitch: int) -> Iterator["Accumulators"]:
+    def over(cls, memory: Pointer, tile: Tile, lanes: int, pitch: int) -> Iterator["Accumulators"]:
         """Load a tile whose rows are `pitch` elements apart, and store it again at the end."""
-        lanes = target().lanes
         places = [
             [Span(row * pitch + panel * lanes, lanes) for panel in range(tile.panels)]
             for row in range(tile.rows)
@@ -47,10 +56,10 @@ def add_outer_product(totals: Sums, column: Sequence[Pointer], vectors: Sequence
 
 
 def dot_rows(vector: Pointer, rows: Sequence[Pointer], width: Value) -> Value:
-    """The products of a vector with as many rows as there are lanes, one in each lane."""
-    totals = [Var(zeros(len(rows))) for _ in rows]
+    """The products of a vector with `side` rows, one in each lane."""
+    totals = [Var(zeros(target().lanes)) for _ in rows]
     for span in spans(width):
         x = vector[span]
         for row, total in zip(rows, totals, strict=True):
             total.value = fma(row[span], x, total.value)
-    return add_each([total.value for total in totals])
+    return target().sum_each([total.value for total in totals])

@@ -5,6 +5,8 @@ from kernport_jit.language.context import target
 from kernport_jit.language.control import finish, loop, loop_while, require, spans, when
 from kernport_jit.language.maths import (
     LOWEST,
+    ROUNDER,
+    ROUNDER_BITS,
     TINY,
     ceil_div,
     exp,
@@ -26,6 +28,7 @@ from kernport_jit.language.values import (
     constant,
     intrinsic,
     lane_numbers,
+    pin,
     where,
     zeros,
 )
@@ -41,6 +44,8 @@ from kernport_jit.language.vectors import (
 
 __all__ = [
     "LOWEST",
+    "ROUNDER",
+    "ROUNDER_BITS",
     "TINY",
     "Array",
     "Operand",
@@ -74,6 +79,7 @@ __all__ = [
     "loop_while",
     "maximum",
     "minimum",
+    "pin",
     "reduce",
     "require",
     "round_to_int",

@@ -8,8 +8,8 @@ LOWEST = -3.4028234663852886e38
 TINY = 2.0**-126
 
 # A float32 this large has no fraction bits left: adding it rounds, and its low bits are the result.
-_ROUNDER = 1.5 * 2**23
-_ROUNDER_BITS = 0x4B40_0000
+ROUNDER = 1.5 * 2**23
+ROUNDER_BITS = 0x4B40_0000
 
 _LOG2_E = 1.4426950408889634
 _LN2_HIGH = 45426 / 65536  # Short enough that its product with any exponent is exact.
@@ -51,7 +51,7 @@ def ceil_div(count: Value, size: Operand) -> Value:
 
 def round_to_int(x: Value) -> Value:
     """The nearest i32, ties to even, for magnitudes below 2²²."""
-    return (x + _ROUNDER).view(i32) - _ROUNDER_BITS
+    return (x + ROUNDER).view(i32) - ROUNDER_BITS
 
 
 def exp(x: Value) -> Value:
@@ -69,13 +69,13 @@ def exp_of_negative(x: Value) -> Value:
 
 def _exp_parts(x: Value) -> tuple[Value, Value]:
     """exp(r) and n, where x = r + n ln(2)."""
-    shifted = fma(x, _LOG2_E, _ROUNDER)
-    n = shifted - _ROUNDER
+    shifted = fma(x, _LOG2_E, ROUNDER)
+    n = shifted - ROUNDER
     r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
     fraction = fma(r, *_EXP_POLYNOMIAL[:2])
     for coefficient in _EXP_POLYNOMIAL[2:]:
         fraction = fma(fraction, r, coefficient)
-    return fraction, shifted.view(i32) - _ROUNDER_BITS
+    return fraction, shifted.view(i32) - ROUNDER_BITS
 
 
 def _power_of_two(exponent: Value) -> Value:

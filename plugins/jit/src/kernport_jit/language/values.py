@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn, TypeAlias, Union
 
-from kernport_jit.language.context import lowering
+from kernport_jit.language.context import lowering, target
 from kernport_jit.language.types import Type, boolean, f32, i32, i64
 
 Operand: TypeAlias = Union["Value", int, float]
@@ -142,6 +142,15 @@ def where(condition: Value, if_true: Operand, if_false: Operand) -> Value:
     wanted = a.type.times(max(a.lanes, condition.lanes))
     a, b = as_value(a, wanted), as_value(b, wanted)
     return Value(wanted, lowering().select(condition.node, a.node, b.node))
+
+
+def pin(x: Value) -> Value:
+    """The same vector, computed by this point and held in a register.
+
+    Left to itself, LLVM finishes the sums of a tile one by one, and spills what they share.
+    """
+    constraint = target().vector_register
+    return x if constraint is None else Value(x.type, lowering().pin(x.node, constraint))
 
 
 def intrinsic(name: str, result: Type | None, *operands: Value) -> Value:

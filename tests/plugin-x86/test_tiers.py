@@ -1,0 +1,69 @@
+"""Every tier, natively where this machine has it.
+
+A tier that it lacks is compiled for real, and run with the same widths, tiles and packing but
+with its multiplying instructions written out from Intel's definitions.
+"""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import kernport as kp
+from kernport.conformance import CASES, check_case
+from kernport_jit import compiler
+from kernport_jit.language import add_pairs, i8, i16, i32, maximum, minimum, u8
+from kernport_x86 import dots
+from kernport_x86.plugin import X86
+from kernport_x86.tiers import TIERS
+from tests.helpers import assembly_of, normal
+
+tiers = pytest.mark.parametrize("tier", TIERS.values(), ids=TIERS)
+
+
+def by_definition(name, result, *operands):
+    *sums, a, b = operands
+    if a.type.bits == 16:
+        return add_pairs(a.to(i32) * b.to(i32))
+    pairs = add_pairs(a.view(u8).to(i32) * b.view(i8).to(i32))
+    if "vpdpbusd" in name:
+        return sums[0] + add_pairs(pairs)
+    return minimum(maximum(pairs, -32768), 32767).to(i16)
+
+
+@pytest.mark.skipif(not X86().available, reason="this is no x86 with AVX2")
+@tiers
+def test_the_tier_conforms(tier, monkeypatch):
+    if not all(map(compiler.host_features().get, tier.needs)):
+        monkeypatch.setattr(dots, "intrinsic", by_definition)
+        dot = tier.dot
+
+        class Modelled(type(tier)):
+            def dot(self, bits):
+                return dot(bits)
+
+        tier = Modelled(
+            **vars(replace(tier, features=TIERS["avx2"].features, vector_register=None))
+        )
+    backend = X86(tier)
+    outcomes = [(case, check_case(backend, case)) for case in CASES]
+    assert [each for each in outcomes if each[1].status == "failed"] == []
+    assert sum(outcome.status == "passed" for _, outcome in outcomes) > 200
+
+
+@tiers
+@pytest.mark.parametrize("format", ["q4_0", "q8_0", "f16"])
+def test_products_compile_to_the_tier_s_own_instructions(tier, format):
+    integer = (
+        "vpdpbusd" if "vnni" in tier.name else "vpmaddubsw" if format == "q4_0" else "vpmaddwd"
+    )
+    wanted = r"vfmadd\d+ps" if format == "f16" else integer
+    register = "zmm" if "512" in tier.name else "ymm"
+    w, tier = kp.quantize(normal(8, 64), format), replace(tier, triple="x86_64-linux-gnu")
+    for rows in 1, 9:
+        text = assembly_of(X86(tier), kp.linear, np.ones((rows, 64), np.float32), w)
+        assert re.search(rf"{wanted}\t.*{register}", text)
+        assert "call" not in text.replace("callq\t*", "")
+        if register == "ymm":
+            assert not re.search(r"zmm|%k\d|[xy]mm(1[6-9]|[23]\d)|(?<!{vex}\t)vpdpbusd", text)
