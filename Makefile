@@ -9,8 +9,10 @@ unexport MODEL PROMPT
 
 BIN := .venv/bin
 PROJECTS := $(wildcard core/pyproject.toml plugins/*/pyproject.toml plugin-*/pyproject.toml)
+# It needs a cross-compiler to build, which only the tests and the RISC-V wheel should pay for.
+CROSS := plugin-rvv/pyproject.toml
 
-.PHONY: run test test-slow lint
+.PHONY: run test test-slow rvv-wheel lint
 
 run: .venv/installed
 	@$(BIN)/kernport generate -- "$$RUN_MODEL" "$$RUN_PROMPT"
@@ -20,6 +22,9 @@ test: .venv/group-test
 
 test-slow: .venv/group-test .venv/group-peers .emulators/unpacked
 	$(BIN)/pytest -m slow
+
+rvv-wheel: .venv/installed
+	$(BIN)/pip wheel --no-deps --wheel-dir dist ./$(dir $(CROSS))
 
 lint: .venv/group-lint
 	$(BIN)/ruff check
@@ -32,10 +37,14 @@ lint: .venv/group-lint
 .venv/installed: $(PROJECTS)
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet 'pip>=25.1'
-	$(BIN)/pip install --quiet $(addprefix --editable ./,$(dir $(PROJECTS)))
+	$(BIN)/pip install --quiet $(addprefix --editable ./,$(dir $(filter-out $(CROSS),$(PROJECTS))))
 	@touch $@
 
-.venv/group-%: .venv/installed pyproject.toml
+.venv/cross: .venv/installed
+	$(BIN)/pip install --quiet --no-deps --editable ./$(dir $(CROSS))
+	@touch $@
+
+.venv/group-%: .venv/cross pyproject.toml
 	$(BIN)/pip install --quiet --group $*
 	@touch $@
 

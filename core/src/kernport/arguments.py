@@ -116,6 +116,10 @@ def check_out(out: Any, shape: Shape, dtype: DType) -> None:
         raise DTypeError(f"out has dtype {out.dtype}, but the result has dtype {dtype}")
 
 
+def is_aligned(array: Array) -> bool:
+    return isinstance(array, View) or array.flags.aligned
+
+
 def is_dense(array: Array) -> bool:
     if isinstance(array, View):
         return array.contiguous

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kernport.arguments import check_out, is_dense, overlap
+from kernport.arguments import check_out, is_aligned, is_dense, overlap
 from kernport.backend import Backend
 from kernport.calls import ARRAY_TYPES, IN_PLACE, Call
 from kernport.devices import HOST, Array, DeviceArray, common_device, device_of, move, transfer
@@ -71,6 +71,8 @@ def run(backend: Backend, operation: str, arguments: tuple[Any, ...], out: Array
             target = move(out, device)
         elif device_of(out) is not device:
             target = device.empty(out.shape, out.dtype)
+    if not is_aligned(target):
+        target = target.copy()
     result = getattr(backend, operation)(*arguments, out=target)
     if result is None:
         result = target

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from kernport.errors import DTypeError
+from kernport.errors import DTypeError, Unsupported
 
 DType: TypeAlias = np.dtype[Any]
 
@@ -15,7 +15,10 @@ FLOAT32 = np.dtype(np.float32)
 def as_dtype(name: Any) -> DType:
     """Like `np.dtype`, but knows "bfloat16" and accepts real numbers only."""
     if isinstance(name, str) and name == "bfloat16":
-        import ml_dtypes  # noqa: F401  Registers the name. Some platforms have no build of it.
+        try:
+            import ml_dtypes  # noqa: F401  Registers the name.
+        except ImportError:
+            raise Unsupported("bfloat16 arrays need ml_dtypes, which is not installed") from None
     try:
         dtype: DType = np.dtype(name)
     except TypeError as error:

@@ -52,9 +52,6 @@ FORMATS = {
     ]
 }
 
-#: The formats that are plain floating-point numbers, and their dtypes.
-FLOAT_FORMATS = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
-
 
 def find_format(name: str) -> Format:
     try:

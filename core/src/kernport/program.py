@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import groupby
 
+from kernport.arguments import is_aligned
 from kernport.backend import Backend
 from kernport.calls import ARRAY_TYPES, Call
 from kernport.devices import device_of
@@ -42,6 +43,6 @@ class Program:
 def _recorder(backend: Backend, call: Call) -> Backend | None:
     """The backend, if it can record the call: a move between devices would not be replayed."""
     arrays = (x for x in (*call.arguments, call.out) if isinstance(x, ARRAY_TYPES))
-    at_home = all(device_of(array) is backend.device for array in arrays)
+    at_home = all(device_of(array) is backend.device and is_aligned(array) for array in arrays)
     recordable = getattr(getattr(backend, call.operation), "recordable", False)
     return backend if at_home and recordable else None

@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernport.arguments import as_array, as_integer
-from kernport.dtypes import as_dtype
 from kernport.errors import DTypeError, ShapeError, Unsupported
-from kernport.formats import FLOAT_FORMATS, find_format
+from kernport.formats import find_format
 
 T = TypeVar("T")
+
+_NUMPY_FORMATS = {"f32": np.float32, "f16": np.float16}
 
 
 class Weights:
@@ -59,8 +60,10 @@ class Weights:
     def decode(self, rows: Any) -> NDArray[np.float32]:
         """The rows that a slice or an array of indices selects, as new float32 values."""
         data: NDArray[np.uint8] = self._data[rows]
-        if self.format in FLOAT_FORMATS:
-            return data.view(as_dtype(FLOAT_FORMATS[self.format])).astype(np.float32)
+        if self.format in _NUMPY_FORMATS:
+            return data.view(_NUMPY_FORMATS[self.format]).astype(np.float32)
+        if self.format == "bf16":
+            return np.left_shift(data.view(np.uint16), 16, dtype=np.uint32).view(np.float32)
         if data.size == 0:
             return np.empty((*data.shape[:-1], self.shape[1]), np.float32)
         from gguf import quants
@@ -82,8 +85,8 @@ def quantize(matrix: Any, format: str) -> Weights:
     if values.ndim != 2:
         raise ShapeError(f"quantize needs a matrix, not shape {values.shape}")
     layout.row_bytes(values.shape[1])
-    if layout.name in FLOAT_FORMATS:
-        data = values.astype(as_dtype(FLOAT_FORMATS[layout.name]), order="C")
+    if layout.name in _NUMPY_FORMATS:
+        data = values.astype(_NUMPY_FORMATS[layout.name], order="C")
     elif values.size == 0:
         data = np.empty(0, np.uint8)
     else:

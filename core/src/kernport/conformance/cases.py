@@ -36,8 +36,8 @@ class Case:
         listed = [*map(str, arguments), *(f"{key}={value}" for key, value in options.items())]
         self.name = f"{function}({', '.join(listed)}) {note}".rstrip()
         inputs = [x for x in self.arguments.values() if isinstance(x, Input)]
-        limits = [TOLERANCES.get(str(options.get("dtype")), FULL_PRECISION)]
-        limits += [TOLERANCES.get(x.dtype, FULL_PRECISION) for x in inputs]
+        self.dtypes = {options.get("dtype", "float32"), *(x.dtype for x in inputs)}
+        limits = [TOLERANCES.get(dtype, FULL_PRECISION) for dtype in self.dtypes]
         limits += [TOLERANCES.get(x.format, BLOCK_QUANTIZED) for x in inputs if x.format]
         self.tolerance = FULL_PRECISION if exact else max(limits)
 

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 import kernport as kp
+from kernport.backend import FALLBACK
 from kernport.conformance import reference
 from kernport.conformance.cases import Case
 from kernport.conformance.guards import Guarded
@@ -27,7 +28,12 @@ class _Mismatch(Exception):
 
 
 def check_case(backend: kp.Backend, case: Case) -> Outcome:
-    """A case is skipped if the backend lacks its operation or declines it."""
+    """A case is skipped if the backend lacks or declines it, or if its dtype is not installed."""
+    try:
+        for name in case.dtypes:
+            as_dtype(name)
+    except kp.Unsupported as lack:
+        return Outcome("skipped", str(lack))
     try:
         with kp.using(backend):
             return _Trial(backend, case).run()
@@ -35,6 +41,11 @@ def check_case(backend: kp.Backend, case: Case) -> Outcome:
         return Outcome("failed", str(mismatch))
     except Exception as error:
         return Outcome("failed", f"{type(error).__name__}: {error}")
+
+
+def example_call(case: Case) -> kp.Call:
+    """The call that a case makes, on host arrays."""
+    return _Trial(FALLBACK, case).describe()
 
 
 class _Trial:
@@ -51,9 +62,13 @@ class _Trial:
             elif isinstance(given, Input):
                 self._place(key, given.shape, as_dtype(given.dtype), given.layout)
 
-    def run(self) -> Outcome:
+    def describe(self) -> kp.Call:
         self._draw()
-        call = _apply(describe, self.arguments, self.function)
+        call: kp.Call = _apply(describe, self.arguments, self.function)
+        return call
+
+    def run(self) -> Outcome:
+        call = self.describe()
         if not self.backend.implements(call.operation):
             return Outcome("skipped", f"it has no {call.operation}")
         if reason := self.backend.declines(call):

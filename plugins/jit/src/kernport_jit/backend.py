@@ -7,14 +7,13 @@ from typing import Any
 
 import kernport as kp
 from kernport import NEW, Array, recordable
-from kernport.formats import FLOAT_FORMATS
 from kernport_jit.isa import Isa
 from kernport_jit.kernels import attention, elementwise, linear, movement, normalization, rope
-from kernport_jit.kernels.formats import BLOCK_FORMATS
+from kernport_jit.kernels.formats import FORMATS
 from kernport_jit.library import Library
 from kernport_jit.runtime.batch import Batch, capturing
 
-_FLOATS = set(FLOAT_FORMATS.values())
+_FLOATS = {"float32", "float16", "bfloat16"}
 _INDICES = {"int32", "int64"}
 
 
@@ -30,9 +29,9 @@ class CpuBackend(kp.Backend):
         raise NotImplementedError
 
     @cached_property
-    def _detected(self) -> Isa | str:
+    def _detected(self) -> Library | str:
         try:
-            return self._forced or self.detect()
+            return self.open_library(self._forced or self.detect())
         except kp.Unsupported as reason:
             return str(reason)
 
@@ -40,7 +39,10 @@ class CpuBackend(kp.Backend):
     def library(self) -> Library:
         if isinstance(self._detected, str):
             raise kp.Unsupported(self._detected)
-        return Library(self._detected)
+        return self._detected
+
+    def open_library(self, isa: Isa) -> Library:
+        return Library(isa)
 
     @property
     def reason(self) -> str | None:
@@ -57,9 +59,7 @@ class CpuBackend(kp.Backend):
         for operand in call.operands:
             if 0 in operand.shape:
                 return "an operand is empty"
-            if isinstance(operand, kp.Weights) and not (
-                operand.format in BLOCK_FORMATS or operand.format in FLOAT_FORMATS
-            ):
+            if isinstance(operand, kp.Weights) and operand.format not in FORMATS:
                 return f"there is no kernel for {operand.format}"
         return _declines_types(call) or _declines_sizes(call)
 

@@ -55,11 +55,12 @@ def _source_digest(definition: object) -> str | None:
     """
     if "<locals>" in getattr(definition, "__qualname__", ""):
         return None
-    return _package_digest(definition.__module__.partition(".")[0])
+    return package_digest(definition.__module__.partition(".")[0])
 
 
 @cache
-def _package_digest(name: str) -> str | None:
+def package_digest(name: str) -> str | None:
+    """A digest of all the source of an imported package or module."""
     module = sys.modules.get(name)
     folders = getattr(module, "__path__", ())
     files = [path for folder in folders for path in sorted(Path(folder).rglob("*.py"))]

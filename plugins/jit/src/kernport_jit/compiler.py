@@ -75,7 +75,7 @@ def _initialize() -> None:
 def _machine(isa: Isa) -> Any:
     _initialize()
     return llvm.Target.from_triple(isa.triple or host_triple()).create_target_machine(
-        isa.cpu, ",".join(isa.features), opt=3, reloc="pic", codemodel="default"
+        isa.cpu, ",".join(isa.features), opt=3, reloc="pic", codemodel="default", abiname=isa.abi
     )
 
 

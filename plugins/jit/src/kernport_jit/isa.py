@@ -10,7 +10,9 @@ from kernport_jit.kernels.dot import Dot
 from kernport_jit.kernels.formats import BlockFormat
 from kernport_jit.kernels.packing import FloatPacking, Packing, QuantizedPacking
 from kernport_jit.kernels.tiles import Tile
+from kernport_jit.kernels.unpacked import Unpacked, sweep
 from kernport_jit.language import (
+    Pointer,
     Type,
     Value,
     add_each,
@@ -28,6 +30,7 @@ class Isa:
     triple: str | None = None  # None is this process's own.
     cpu: str = "generic"
     features: tuple[str, ...] = ()
+    abi: str = ""
     #: float32 values in a vector.
     lanes: int = 8
     #: LLVM's constraint for a register that holds a whole vector, which `pin` needs.
@@ -39,6 +42,8 @@ class Isa:
     attention_tile: Tile = Tile(4, 1)
     #: Panels that a matrix-vector product reads at once. One stream cannot fill the memory bus.
     streams: int = 4
+    #: Up to so many rows, a product streams the weights instead of unpacking them into cache.
+    few_rows: int = 4
     #: Turns of `relax` in about a tenth of a millisecond.
     spins: int = 100_000
 
@@ -51,6 +56,12 @@ class Isa:
 
     def float_packing(self, element: Type) -> Packing:
         return FloatPacking(element, self.lanes, self.float_tile)
+
+    def sweep(
+        self, packing: Packing, weights: Unpacked, x: Pointer, blocks: Value, results: Pointer
+    ) -> None:
+        """The register tile of a product with many rows."""
+        sweep(packing, weights, x, blocks, results)
 
     @property
     def side(self) -> int:

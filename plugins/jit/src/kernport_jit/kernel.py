@@ -1,6 +1,7 @@
 """Python functions as compiled routines, and how their arguments reach them."""
 
 import ctypes
+import pkgutil
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
@@ -23,6 +24,9 @@ class Routine:
 
     def body(self, signature: Signature) -> Callable[[Pointer, Value, Value], None]:
         return self.function
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pkgutil.resolve_name, (f"{self.function.__module__}:{self.name}",)
 
 
 class Kernel(Routine):
@@ -53,6 +57,9 @@ class Kernel(Routine):
 
 class _ArrayOf(NamedTuple):
     dtype: np.dtype[Any]
+
+    def __repr__(self) -> str:
+        return f"Array[{self.dtype.name}]"
 
 
 def encode(arguments: Sequence[Any]) -> tuple[Signature, list[int]]:

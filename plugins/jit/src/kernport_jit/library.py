@@ -1,10 +1,15 @@
-"""Finds the machine code of routines."""
+"""Finds the machine code of routines, and enters it."""
 
+import hashlib
 import os
 import threading
+from array import array
+from functools import partial
 
 from kernport_jit.isa import Isa
 from kernport_jit.kernel import Routine, Signature
+from kernport_jit.runtime.scheduler import run, serve
+from kernport_jit.runtime.workers import callable_at, ffi, pool
 
 # LLVM is not reentrant, and a child forked while a thread is inside it could never compile.
 _compiling = threading.RLock()
@@ -30,21 +35,34 @@ class Library:
                 found = self._addresses[key] = self._addresses.get(key) or self.load(*key)
         return found
 
-    def load(self, routine: Routine, signature: Signature) -> int:
-        from kernport_jit import cache, compiler
-
-        function, isa = routine.function, self.isa
-        what = function.__module__, function.__qualname__, signature
-        description = repr((what, isa, compiler.host_triple(), compiler.VERSION))
-        classes = [type(each) for each in (self, isa, *signature)]
-        definitions = [
-            function,
-            Library,
-            *(each for each in classes if each.__module__ != "builtins"),
-        ]
-        code = cache.cached(
-            description,
-            definitions,
-            lambda: compiler.object_code(routine.name, routine.body(signature), isa),
+    def run(self, launches: "array[int]", threads: int) -> int:
+        """One native call of the scheduler's `run`."""
+        workers = pool().staffed(threads, partial(self.address, serve)) if threads > 1 else 0
+        return int(
+            callable_at(self.address(run))(ffi.from_buffer(launches), len(launches), workers)
         )
-        return compiler.link(routine.name, code)
+
+    def load(self, routine: Routine, signature: Signature) -> int:
+        from kernport_jit import compiler
+
+        return compiler.link(*object_code(self.isa, routine, signature))
+
+
+def symbol(isa: Isa, routine: Routine, signature: Signature) -> str:
+    """A name of its own for each variant of each routine."""
+    function = routine.function
+    description = repr((function.__module__, function.__qualname__, signature, isa))
+    return f"{routine.name}_{hashlib.sha256(description.encode()).hexdigest()[:24]}"
+
+
+def object_code(isa: Isa, routine: Routine, signature: Signature) -> tuple[str, bytes]:
+    """The symbol and the code, from the cache if it is there."""
+    from kernport_jit import cache, compiler
+
+    name = symbol(isa, routine, signature)
+    classes = [type(each) for each in (isa, *signature) if type(each).__module__ != "builtins"]
+    return name, cache.cached(
+        repr((name, isa.triple or compiler.host_triple(), compiler.VERSION)),
+        [routine.function, Library, *classes],
+        lambda: compiler.object_code(name, routine.body(signature), isa),
+    )

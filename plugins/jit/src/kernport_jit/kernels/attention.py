@@ -9,6 +9,7 @@ import kernport as kp
 from kernport_jit.isa import Isa
 from kernport_jit.kernel import Kernel
 from kernport_jit.kernels.elementwise import dense_rows
+from kernport_jit.kernels.indices import as_words, read_index
 from kernport_jit.kernels.tiles import Accumulators, add_outer_product, dot_rows
 from kernport_jit.language import (
     LOWEST,
@@ -16,6 +17,7 @@ from kernport_jit.language import (
     Operand,
     Pointer,
     Span,
+    Stored,
     Value,
     Var,
     add_lanes,
@@ -53,8 +55,8 @@ _QUERIES_PER_TASK = 48
 def attend_one(
     task: Value,
     q: Array,
-    k: Array,
-    v: Array,
+    k: Stored,
+    v: Stored,
     causal: Value,
     mask: Array | None,
     scale: Value,
@@ -92,7 +94,7 @@ def attend_one(
         decay = exp_of_negative(peak.value - new_peak)
         peak.value, total.value = new_peak, fma(total.value, decay, add_lanes(totals.value))
 
-        for span in spans(width, unroll=max(1, 64 // lanes)):
+        for span in spans(width, unroll=4 if lanes <= 16 else 1):
             weighted = Var(result[span] * decay)
             for key in loop(count):
                 values = v.at(entry, group, first + key)[span]
@@ -107,8 +109,8 @@ def attend_one(
 def attend_tiled(
     task: Value,
     q: Array,
-    k: Array,
-    v: Array,
+    k: Stored,
+    v: Stored,
     causal: Value,
     mask: Array | None,
     scale: Value,
@@ -175,7 +177,7 @@ def _run_length(isa: Isa) -> int:
 
 
 def _length(k: Array, lengths: Array, entry: Value) -> Value:
-    length = lengths.at(entry)[0].to(i64)
+    length = read_index(lengths, entry)
     require((length >= 0) & (length <= k.shape[2]))
     return length
 
@@ -277,7 +279,7 @@ def attention(
         mask = np.broadcast_to(mask, (entries, heads, tokens, keys))
     if lengths is None:
         lengths = np.full(entries, keys, np.int64)
-    arguments = q, k, v, int(causal), mask, scale, lengths, out
+    arguments = q, k, v, int(causal), mask, scale, as_words(lengths), out
     products = (q.size + out.size) * keys
     run = _run_length(batch.isa)
     if (sharing := tokens * heads // groups) < run // 3:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import ClassVar, NamedTuple
 
-from kernport_jit.language import Pointer, Span, Type, Value, concatenate, f16, f32, i32, u8
+from kernport_jit.language import Pointer, Span, Type, Value, bf16, concatenate, f16, f32, i32, u8
 
 #: Weights, and activations, that share a scale.
 GROUP = 32
@@ -76,3 +76,6 @@ class Q8_0(BlockFormat):  # noqa: N801
 
 
 BLOCK_FORMATS: dict[str, BlockFormat] = {"q4_0": Q4_0(), "q8_0": Q8_0()}
+
+#: Every format that has kernels. A plain one is its element's type.
+FORMATS: dict[str, BlockFormat | Type] = {"f32": f32, "f16": f16, "bf16": bf16, **BLOCK_FORMATS}

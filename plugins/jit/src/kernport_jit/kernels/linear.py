@@ -4,9 +4,7 @@ Packed weights are (panels, blocks, bytes). Encoded activations are (tiles, bloc
 so that a tile reads one stream. Tiles that hang over an edge repeat the last row or panel.
 """
 
-from collections.abc import Sequence
 from functools import cache
-from typing import Any
 
 import numpy as np
 
@@ -14,14 +12,15 @@ import kernport as kp
 from kernport_jit.isa import Isa
 from kernport_jit.kernel import Kernel
 from kernport_jit.kernels.elementwise import dense_rows
-from kernport_jit.kernels.formats import BLOCK_FORMATS, BlockFormat
-from kernport_jit.kernels.movement import float_matrix
+from kernport_jit.kernels.formats import FORMATS, BlockFormat
 from kernport_jit.kernels.packing import Packing
 from kernport_jit.kernels.tiles import Accumulators, Tile, dot_rows
+from kernport_jit.kernels.unpacked import Unpacked, records_of
 from kernport_jit.language import (
     Array,
     Pointer,
     Span,
+    Stored,
     Type,
     Value,
     ceil_div,
@@ -31,15 +30,12 @@ from kernport_jit.language import (
     scratch,
     spans,
     target,
-    u8,
     zeros,
 )
 from kernport_jit.language.types import type_of
 from kernport_jit.runtime.batch import Batch
 
-_FEW_ROWS = 4
 _ROWS_PER_TASK = 128  # Enough to repay unpacking, and few enough to stay in the second cache.
-_UNPACKED_BYTES = 16 * 1024  # Half of a small first cache.
 _PREFETCH_BYTES = 1024
 _CACHE_LINE = 64
 _BYTES_PER_NANOSECOND = 20
@@ -67,7 +63,7 @@ def multiply_streaming(
     streams = [w.at(minimum(panel, w.shape[0] - 1)) for panel in panels]
     totals = [Accumulators([[zeros(packing.lanes)]] * tile.rows) for _ in panels]
     for block in loop(w.shape[1]):
-        records = _records(packing, x.data, block, tile.rows)
+        records = records_of(packing, x.data, block, tile.rows)
         for stream, total in zip(streams, totals, strict=True):
             packed = stream + block * packing.block_bytes
             for line in range(0, packing.block_bytes, _CACHE_LINE):
@@ -89,7 +85,7 @@ def multiply_tiled(task: Value, packing: Packing, x: Array, w: Array, out: Array
     tiles = minimum(x.shape[0] - first_tile, tiles_per_task)
     panels = [w.at(minimum(strip * tile.panels + p, w.shape[0] - 1)) for p in range(tile.panels)]
 
-    unpacked = _Unpacked(packing, panels)
+    unpacked = Unpacked(packing, panels)
     results = scratch(f32, _ROWS_PER_TASK * width)
     for index in loop(0, tiles * tile.rows * width, lanes):
         results[Span(index, lanes)] = 0.0
@@ -100,12 +96,9 @@ def multiply_tiled(task: Value, packing: Packing, x: Array, w: Array, out: Array
             unpacked.fill(block, first_block + block)
         for index in loop(tiles):
             activations = x.at(first_tile + index, first_block)
-            with Accumulators.over(
-                results + index * (tile.rows * width), tile, lanes, width
-            ) as totals:
-                for block in loop(blocks):
-                    records = _records(packing, activations, block, tile.rows)
-                    totals.sums = packing.accumulate(totals.sums, unpacked[block], records)
+            target().sweep(
+                packing, unpacked, activations, blocks, results + index * (tile.rows * width)
+            )
 
     first_row, first_column = first_tile * tile.rows, strip * width
     for row in loop(minimum(out.shape[0] - first_row, tiles * tile.rows)):
@@ -114,7 +107,7 @@ def multiply_tiled(task: Value, packing: Packing, x: Array, w: Array, out: Array
 
 
 @Kernel
-def multiply_unpacked(task: Value, x: Array, w: Array, out: Array) -> None:
+def multiply_unpacked(task: Value, x: Array, w: Stored, out: Array) -> None:
     """For a few rows against a plain array, which would take longer to pack than to multiply."""
     first = task * target().side
     rows, span = _rows_from(w, first), Span.before(w.shape[0], first, target().side)
@@ -126,84 +119,33 @@ def _rows_from(matrix: Array, first: Value) -> list[Pointer]:
     return [matrix.at(minimum(first + row, matrix.shape[0] - 1)) for row in range(target().side)]
 
 
-def _records(packing: Packing, tile: Pointer, block: Value, rows: int) -> list[Pointer]:
-    first = tile + block * (rows * packing.record_bytes)
-    return [first + row * packing.record_bytes for row in range(rows)]
-
-
-class _Stored(Sequence[Value]):
-    """Vectors in memory, each loaded only where it is used, so that few are live at once."""
-
-    def __init__(self, places: Sequence[tuple[Pointer, Type]]) -> None:
-        self.places = places
-
-    def __len__(self) -> int:
-        return len(self.places)
-
-    def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
-            return _Stored(self.places[index])
-        place, type = self.places[index]
-        return place.view(type.times(1)).load(type.lanes)
-
-
-class _Unpacked:
-    """Scratch memory for a run of blocks of a tile's panels."""
-
-    def __init__(self, packing: Packing, panels: list[Pointer]) -> None:
-        self._packing, self._panels = packing, panels
-        # Only the types of these vectors are used, so their code is dropped as dead.
-        self._types = [vector.type for vector in packing.unpack(panels[0])]
-        self._block_bytes = len(panels) * sum(type.size for type in self._types)
-        self.capacity = max(1, _UNPACKED_BYTES // self._block_bytes)
-        self._memory = scratch(u8, self.capacity * self._block_bytes)
-
-    def fill(self, slot: Value, block: Value) -> None:
-        for panel, stored in zip(self._panels, self[slot], strict=True):
-            vectors = self._packing.unpack(panel + block * self._packing.block_bytes)
-            for (place, _), vector in zip(stored.places, vectors, strict=True):
-                place.store(vector)
-
-    def __getitem__(self, slot: Value) -> list[_Stored]:
-        start, offset, panels = self._memory + slot * self._block_bytes, 0, []
-        for _ in self._panels:
-            places = []
-            for type in self._types:
-                places.append((start + offset, type))
-                offset += type.size
-            panels.append(_Stored(places))
-        return panels
-
-
 @cache
-def packing_for(isa: Isa, kind: BlockFormat | np.dtype[Any]) -> Packing:
+def packing_for(isa: Isa, kind: BlockFormat | Type) -> Packing:
     if isinstance(kind, BlockFormat):
         return isa.quantized_packing(kind)
-    return isa.float_packing(type_of(kind))
+    return isa.float_packing(kind)
 
 
 def linear(batch: Batch, x: kp.Array, w: kp.Array | kp.Weights, out: kp.Array) -> None:
     x, out = dense_rows(batch, x), out.reshape(-1, out.shape[-1])
     if isinstance(w, kp.Weights):
-        format = BLOCK_FORMATS.get(w.format)
-        matrix = w.data if format else float_matrix(w)
-        packing = packing_for(batch.isa, format or matrix.dtype)
-        packed = w.prepared(packing, lambda: _pack_now(batch, packing, matrix, w.shape[1]))
-    elif len(out) <= _FEW_ROWS:
+        packing = packing_for(batch.isa, FORMATS[w.format])
+        packed = w.prepared(packing, lambda: _pack_now(batch, packing, w.data, w.shape[1]))
+    elif len(out) <= batch.isa.few_rows:
         w, tasks = dense_rows(batch, w), -(-len(w) // batch.isa.side)
         batch.launch(
             multiply_unpacked, tasks, len(out) * w.nbytes / _BYTES_PER_NANOSECOND, x, w, out
         )
         return
     else:
-        packing = packing_for(batch.isa, w.dtype)
-        packed = _pack(batch, packing, dense_rows(batch, w), w.shape[1])
+        packing = packing_for(batch.isa, type_of(w.dtype))
+        packed = _pack(batch, packing, dense_rows(batch, w).view(np.uint8), w.shape[1])
     _multiply(batch, packing, x, packed, out)
 
 
 def _multiply(batch: Batch, packing: Packing, x: kp.Array, w: kp.Array, out: kp.Array) -> None:
     rows, (panels, blocks, _) = len(out), w.shape
-    streaming = rows <= _FEW_ROWS
+    streaming = rows <= batch.isa.few_rows
     tile = Tile(rows, max(1, batch.isa.streams // rows)) if streaming else packing.tile
     tiles, strips = -(-rows // tile.rows), -(-panels // tile.panels)
     encoded = batch.temporary((tiles, blocks, tile.rows, packing.record_bytes), np.uint8)

@@ -1,6 +1,6 @@
 """A small vector language. Running a kernel's Python function emits its code."""
 
-from kernport_jit.language.arrays import Array
+from kernport_jit.language.arrays import Array, Stored
 from kernport_jit.language.context import target
 from kernport_jit.language.control import finish, loop, loop_while, require, spans, when
 from kernport_jit.language.maths import (
@@ -51,6 +51,7 @@ __all__ = [
     "Operand",
     "Pointer",
     "Span",
+    "Stored",
     "Type",
     "Value",
     "Var",

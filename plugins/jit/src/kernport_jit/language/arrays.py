@@ -1,5 +1,7 @@
 """How a NumPy array looks from inside a kernel. Its dtype is fixed; all else comes at run time."""
 
+from typing import Annotated, TypeAlias
+
 from kernport_jit.language.context import lowering
 from kernport_jit.language.control import loop
 from kernport_jit.language.memory import Pointer
@@ -8,7 +10,7 @@ from kernport_jit.language.values import Operand, Value, Var, where
 
 
 class _PerAxis:
-    """One number for each axis, indexed like a tuple."""
+    """One number for each axis, indexed like a tuple. An axis given at run time is negative."""
 
     def __init__(self, numbers: Pointer, ndim: Value) -> None:
         self._numbers, self._ndim = numbers, ndim
@@ -45,3 +47,8 @@ class Array:
             left.value, position = divmod(left.value, shape[axis])
             offset.value += where(self.shape[axis] > 1, position * self.strides[axis], 0)
         return self.data.after(offset.value)
+
+
+#: An array too large to convert for each call, such as weights or a cache. Kernels that are built
+#: ahead of time take these in each dtype, and their other arrays in float32 alone.
+Stored: TypeAlias = Annotated[Array, "stored"]

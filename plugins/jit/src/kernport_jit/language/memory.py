@@ -55,7 +55,7 @@ class Pointer:
     def view(self, element: Type) -> "Pointer":
         return Pointer(element, self.node)
 
-    def every(self, stride: Value) -> "Pointer":
+    def every(self, stride: Value | None) -> "Pointer":
         return Pointer(self.element, self.node, stride)
 
     def after(self, nbytes: Operand) -> "Pointer":

@@ -11,8 +11,7 @@ import numpy as np
 import kernport as kp
 from kernport_jit.kernel import Kernel, encode
 from kernport_jit.library import Library
-from kernport_jit.runtime.scheduler import Launch, run
-from kernport_jit.runtime.workers import callable_at, ffi, pool
+from kernport_jit.runtime.scheduler import Launch
 
 # Costs are rough nanoseconds on one core. They steer scheduling, and never change a result.
 _GRAIN = 1_500  # Less than this is not worth handing to a worker that is awake.
@@ -43,7 +42,7 @@ class Batch(kp.Recording):
         """Append `kernel(task, *arguments)` for each task. `cost` is that of all of them."""
         signature, words = encode(arguments)
         function = self.library.address(kernel, signature)
-        self._kept.append(arguments)
+        self.keep(arguments)
         each = max(cost / tasks, 1.0)
         grain, most = math.ceil(_GRAIN / each), math.ceil(_SLICE / each)
         for start in range(0, tasks, most):
@@ -56,6 +55,10 @@ class Batch(kp.Recording):
                 [function, start, stop, grain, Launch.ARGUMENTS + len(words), *words]
             )
             piece.cost += each * (stop - start)
+
+    def keep(self, arrays: object) -> None:
+        """Keep memory that a launch touches alive."""
+        self._kept.append(arrays)
 
     def temporary(self, shape: tuple[int, ...], dtype: Any) -> kp.Array:
         """Memory for the launches of the current operation. The next one reuses it."""
@@ -75,10 +78,8 @@ class Batch(kp.Recording):
         self._lent = []
 
     def replay(self) -> None:
-        native = callable_at(self.library.address(run))
         for piece in self.slices:
             threads = kp.get_threads() if piece.cost >= _WORTH_WAKING else 1
-            workers = pool().staffed(threads, self.library) if threads > 1 else 0
-            if status := native(ffi.from_buffer(piece.words), len(piece.words), workers):
+            if status := self.library.run(piece.words, threads):
                 name = piece.kernels[status - 1].name
                 raise kp.OutOfRange(f"{name} was given an index or a length outside its array")

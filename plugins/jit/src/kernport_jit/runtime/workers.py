@@ -3,6 +3,7 @@
 import ctypes
 import os
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -10,8 +11,7 @@ from typing import Any
 import cffi
 
 from kernport.settings import MAX_THREADS
-from kernport_jit.library import Library
-from kernport_jit.runtime.scheduler import Shared, serve
+from kernport_jit.runtime.scheduler import Shared
 
 ffi = cffi.FFI()
 
@@ -51,14 +51,14 @@ class Pool:
         self._threads, self._started = 1, 0
         self._resizing = threading.Lock()
 
-    def staffed(self, threads: int, library: Library) -> int:
+    def staffed(self, threads: int, find_serve: Callable[[], int]) -> int:
         """The address of the pool, with so many threads to a launch, counting the caller's."""
         if threads != self._threads:
             with self._resizing:
                 # Where the system refuses another thread, the ones that we have do the work.
                 with suppress(RuntimeError):
                     while self._started < threads - 1:
-                        self._start_worker(callable_at(library.address(serve)))
+                        self._start_worker(callable_at(find_serve()))
                 self._words[Shared.HELPERS] = min(threads - 1, self._started)
                 self._threads = threads
         return self._location
