@@ -42,6 +42,16 @@ def ir_type(type: Type | None) -> ir.Type:
     return element if type.lanes == 1 else ir.VectorType(element, type.lanes)
 
 
+class _Scalable(ir.VectorType):  # type: ignore[misc]
+    """`count` elements for each unit of vscale. llvmlite has no such type of its own."""
+
+    def _to_string(self) -> str:
+        return f"<vscale x {self.count} x {self.element}>"
+
+    def wrap_constant_value(self, value: object) -> object:
+        return value  # Not one for each element, whose number is unknown.
+
+
 class Lowering:
     """Builds one function."""
 
@@ -50,6 +60,10 @@ class Lowering:
         signature = ir.FunctionType(ir_type(i64), [ir_type(each) for each in (address, i64, i64)])
         self.function = ir.Function(ir.Module(), signature, name)
         self.function.attributes.add("nounwind")
+        # An instruction set with scalable registers may give the one length that its code is for.
+        self._vscale: int | None = getattr(isa, "vscale", None)
+        if self._vscale:  # `add` would refuse an attribute that llvmlite does not know.
+            self.function.attributes.update([f"vscale_range({self._vscale},{self._vscale})"])
         self._entry = ir.IRBuilder(self.function.append_basic_block())
         self._start = self.function.append_basic_block()
         self.builder = ir.IRBuilder(self._start)
@@ -96,6 +110,8 @@ class Lowering:
         from_float, to_float = (type.kind in ("float", "half") for type in (old, new))
         if ir_type(old) == ir_type(new):
             return x
+        if new.kind == "half" and (halves := _halves_combined_by(x)):
+            return getattr(self.builder, x.opname)(*halves)
         if "address" in (old.kind, new.kind):
             method = "ptrtoint" if old.kind == "address" else "inttoptr"
         elif from_float and to_float:
@@ -121,8 +137,26 @@ class Lowering:
         return self.builder.shuffle_vector(a, b, self.constant(i32.times(len(picks)), picks))
 
     def pin(self, x: Node, constraint: str) -> Node:
-        signature = ir.FunctionType(x.type, [x.type])
-        return self.builder.asm(signature, "", f"={constraint},0", [x], side_effect=True)
+        held = self._scalable(x) if self._vscale else x
+        signature = ir.FunctionType(held.type, [held.type])
+        held = self.builder.asm(signature, "", f"={constraint},0", [held], side_effect=True)
+        return self._fixed(held, x.type) if self._vscale else held
+
+    def _scalable(self, x: Node) -> Node:
+        """A register that begins with a vector. The conversion costs no instruction."""
+        register = _Scalable(x.type.element, self._lanes_per_vscale(x.type))
+        name = f"llvm.vector.insert.{_suffix(register)}.{_suffix(x.type)}"
+        empty = ir.Constant(register, ir.Undefined)
+        return self.intrinsic(name, register, [empty, x, self.constant(i64, 0)])
+
+    def _fixed(self, register: Node, type: ir.Type) -> Node:
+        name = f"llvm.vector.extract.{_suffix(type)}.{_suffix(register.type)}"
+        return self.intrinsic(name, type, [register, self.constant(i64, 0)])
+
+    def _lanes_per_vscale(self, vector: ir.VectorType) -> int:
+        assert self._vscale, f"{self.isa.name} has no scalable registers"
+        bits = int(vector.element.intrinsic_name[1:])
+        return self.isa.lanes * 32 // (bits * self._vscale)
 
     # Calls
 
@@ -132,6 +166,12 @@ class Lowering:
         signature = ir.FunctionType(returned, [operand.type for operand in operands])
         callee = module.globals.get(name) or ir.Function(module, signature, name)
         return self.builder.call(callee, operands)
+
+    def scalable_intrinsic(self, name: str, result: Type, operands: list[Node]) -> Node:
+        fixed = ir_type(result)
+        register = _Scalable(fixed.element, self._lanes_per_vscale(fixed))
+        operands = [self._scalable(x) if isinstance(x.type, ir.VectorType) else x for x in operands]
+        return self._fixed(self.intrinsic(f"{name}.{_suffix(register)}", register, operands), fixed)
 
     def generic(self, name: str, type: Type, operands: list[Node]) -> Node:
         """An intrinsic that LLVM offers for every target and width."""
@@ -212,9 +252,21 @@ class Lowering:
         self.builder.position_at_end(self.function.append_basic_block("unreachable"))
 
 
+def _halves_combined_by(x: Node) -> list[Node] | None:
+    """The operands, if a float32 comes from one operation on two widened halves.
+
+    float32 has over twice their digits, so rounding it gives just what half arithmetic does.
+    """
+    if getattr(x, "opname", None) not in _FLOAT.values():
+        return None
+    if any(getattr(operand, "opname", None) != "fpext" for operand in x.operands):
+        return None
+    return [operand.operands[0] for operand in x.operands]
+
+
 def _suffix(type: ir.Type) -> str:
     if isinstance(type, ir.VectorType):
-        return f"v{type.count}{type.element.intrinsic_name}"
+        return "nx" * isinstance(type, _Scalable) + f"v{type.count}{type.element.intrinsic_name}"
     return str(type.intrinsic_name)
 
 

@@ -1,7 +1,8 @@
 """The integer step of quantized products, which is where instruction sets differ most."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import ClassVar
 
 from kernport_jit.kernels.tiles import Sums, Tile
@@ -32,15 +33,23 @@ class Dot:
         group = Type("uint", self.depth * self.activation.bits)
         return activations.view(group)[0].repeat(lanes).view(self.activation)
 
+    def spreads(self, row: Pointer, lanes: int) -> Iterator[Value]:
+        """`spread` for one step after another, each loaded only when it is asked for."""
+        return (self.spread(row + start, lanes) for start in count(step=self.depth))
+
     def step(self, sums: Value, weights: Value, activations: Value) -> Value:
         return sums + add_pairs(weights.to(i32) * activations.to(i32))
 
     def block(self, sums: Sums, panels: Sequence[Sequence[Value]], rows: Sequence[Pointer]) -> Sums:
         """Add each row's product with each panel's operands, exactly, to its 32-bit sums."""
+        lanes = panels[0][0].lanes // self.depth
+        return self.steps(sums, panels, [self.spreads(row, lanes) for row in rows])
+
+    def steps(
+        self, sums: Sums, panels: Sequence[Sequence[Value]], rows: Sequence[Iterator[Value]]
+    ) -> Sums:
         for index in range(len(panels[0])):
-            weights = [panel[index] for panel in panels]
-            lanes, sums = weights[0].lanes // self.depth, list(sums)
-            for r, row in enumerate(rows):
-                x = self.spread(row + index * self.depth, lanes)
+            weights, sums = [panel[index] for panel in panels], list(sums)
+            for r, x in enumerate(map(next, rows)):
                 sums[r] = [pin(self.step(s, w, x)) for s, w in zip(sums[r], weights, strict=True)]
         return sums

@@ -163,6 +163,11 @@ class QuantizedPacking(Packing):
     def products_per_nanosecond(self) -> float:
         return 4 * self.lanes * self.dot.depth
 
+    @property
+    def keeps_zero(self) -> bool:
+        """Whether codes are multiplied as they are stored, and the sums corrected."""
+        return self.dot.unsigned
+
     def pack(self, rows: Sequence[Pointer], columns: Value, panel: Pointer, lane: Value) -> None:
         for block in loop(columns // GROUP):
             offset = block * self.format.block_bytes
@@ -183,12 +188,12 @@ class QuantizedPacking(Packing):
             rounded = round_to_int(x * (1.0 / maximum(TINY, scale)))
             record.store(rounded.to(self.dot.activation))
             self.scale(record)[0] = scale
-            if self.dot.unsigned:
+            if self.keeps_zero:
                 self.start(record)[0] = ROUNDER_BITS - add_lanes(rounded) * self.format.zero
 
     def unpack(self, block: Pointer) -> list[Value]:
         scale, codes = self.format.read(block, self.lanes, self.dot.depth)
-        weights = codes if self.dot.unsigned else [code - self.format.zero for code in codes]
+        weights = codes if self.keeps_zero else [code - self.format.zero for code in codes]
         return [scale, scale * -ROUNDER, *map(self.dot.operand, weights)]
 
     def accumulate(
@@ -198,9 +203,7 @@ class QuantizedPacking(Packing):
 
         One fused multiply-add then both converts and scales them.
         """
-        starts = [
-            self.start(record)[0] if self.dot.unsigned else ROUNDER_BITS for record in records
-        ]
+        starts = [self.start(record)[0] if self.keeps_zero else ROUNDER_BITS for record in records]
         sums = self.dot.block(
             [[as_value(start, i32.times(self.lanes))] * len(panels) for start in starts],
             [panel[2:] for panel in panels],

@@ -159,6 +159,11 @@ def intrinsic(name: str, result: Type | None, *operands: Value) -> Value:
     return Value(result or boolean, node)
 
 
+def scalable_intrinsic(name: str, result: Type, *operands: Value) -> Value:
+    """Call an intrinsic on scalable vectors, whose name lacks only the suffix for its result."""
+    return Value(result, lowering().scalable_intrinsic(name, result, [x.node for x in operands]))
+
+
 def call(function: Value, result: Type | None, *operands: Value) -> Value:
     """Call the C function at an address that is held in an integer."""
     node = lowering().call(function.node, result, [operand.node for operand in operands])
