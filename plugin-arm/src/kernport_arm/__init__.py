@@ -1,0 +1,1 @@
+"""NEON, dotprod, i8mm and SVE kernels for kernport."""

@@ -1,0 +1,52 @@
+"""What the operating system says that the processor has, under LLVM's names.
+
+LLVM's own answer will not do: it reads /proc/cpuinfo, which an emulator may take from its host.
+"""
+
+import ctypes
+import sys
+
+# From the kernel's asm/hwcap.h, linux/auxvec.h and linux/prctl.h.
+_AT_HWCAP, _AT_HWCAP2 = 16, 26
+_FP, _ASIMD, _FPHP, _ASIMDHP, _ASIMDDP, _SVE = (1 << bit for bit in (0, 1, 9, 10, 20, 22))
+_SVEI8MM, _I8MM = 1 << 9, 1 << 13
+_PR_SVE_GET_VL, _PR_SVE_VL_LEN_MASK = 51, 0xFFFF
+
+_SYSCTLS = {
+    "fullfp16": b"hw.optional.arm.FEAT_FP16",
+    "dotprod": b"hw.optional.arm.FEAT_DotProd",
+    "i8mm": b"hw.optional.arm.FEAT_I8MM",
+}
+
+
+def features() -> set[str]:
+    """With SVE comes its length, as "sve256". Systems that are not asked all promise NEON."""
+    system: str = sys.platform
+    if system in ("linux", "android"):
+        return _on_linux(ctypes.CDLL(None))
+    return _on_macos(ctypes.CDLL(None)) if system == "darwin" else {"neon"}
+
+
+def _on_linux(libc: ctypes.CDLL) -> set[str]:
+    libc.getauxval.restype = ctypes.c_ulong
+    first, second = (libc.getauxval(ctypes.c_ulong(key)) for key in (_AT_HWCAP, _AT_HWCAP2))
+    wanted = {"neon": _FP | _ASIMD, "fullfp16": _FPHP | _ASIMDHP, "dotprod": _ASIMDDP}
+    found = {name for name, bits in wanted.items() if first & bits == bits}
+    if second & _I8MM:
+        found.add("i8mm")
+    # SVE2's bit is no guide: some guests have it without SVE. LLVM has one name for both i8mms.
+    if first & _SVE and bool(second & _I8MM) <= bool(second & _SVEI8MM):
+        length = libc.prctl(_PR_SVE_GET_VL, *map(ctypes.c_ulong, (0, 0, 0, 0)))
+        if length > 0:
+            found |= {"sve", f"sve{8 * (length & _PR_SVE_VL_LEN_MASK)}"}
+    return found
+
+
+def _on_macos(libc: ctypes.CDLL) -> set[str]:
+    def holds(name: bytes) -> bool:
+        answer = ctypes.c_int(0)
+        size = ctypes.c_size_t(ctypes.sizeof(answer))
+        where = ctypes.pointer(answer), ctypes.pointer(size)
+        return libc.sysctlbyname(name, *where, None, ctypes.c_size_t(0)) == 0 and answer.value != 0
+
+    return {"neon", *(feature for feature, name in _SYSCTLS.items() if holds(name))}

@@ -1,0 +1,40 @@
+"""Chooses the tier that this machine can run."""
+
+import platform
+import sys
+
+import kernport as kp
+from kernport_arm import detection
+from kernport_arm.tiers import LADDER, Tier
+from kernport_jit import CpuBackend
+from kernport_jit.backend import require_llvm
+from kernport_jit.isa import up_to_cap
+
+
+class Arm(CpuBackend):
+    name, priority = "arm", 50
+
+    def detect(self) -> Tier:
+        if platform.machine().lower() not in ("aarch64", "arm64"):
+            raise kp.Unsupported(f"it needs 64-bit Arm, and this is {platform.machine()}")
+        if sys.maxsize < 2**32:
+            raise kp.Unsupported("it needs a 64-bit Python")
+        require_llvm()
+        return best_tier(detection.features())
+
+    @property
+    def features(self) -> frozenset[str]:
+        halves = self.available and "+fullfp16" in self.library.isa.features
+        return frozenset(["fp16"] if halves else [])
+
+
+def best_tier(features: set[str]) -> Tier:
+    usable = [tier for rung in up_to_cap(LADDER) for tier in rung if tier.needs <= features]
+    if not usable:
+        raise kp.Unsupported("the processor lacks, or the system has not enabled, NEON")
+    return usable[-1]
+
+
+@kp.hookimpl
+def kernport_backends() -> list[kp.Backend]:
+    return [Arm()]
