@@ -3,8 +3,16 @@
 from collections.abc import Iterator
 from itertools import count
 
-from kernport_jit.language import Pointer, Span, Value, as_value, i16, intrinsic, pin
-from kernport_jit.language.values import scalable_intrinsic
+from kernport_jit.language import (
+    Pointer,
+    Span,
+    Value,
+    as_value,
+    i16,
+    intrinsic,
+    pin,
+    scalable_intrinsic,
+)
 
 #: The bytes in a NEON register, and in each segment of an SVE one.
 SEGMENT = 16

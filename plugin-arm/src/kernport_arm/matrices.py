@@ -13,7 +13,7 @@ from kernport_arm.instructions import SEGMENT, in_each_segment, smmla
 from kernport_arm.signed import SignedPacking
 from kernport_jit.kernels.formats import GROUP
 from kernport_jit.kernels.tiles import Accumulators, Sums
-from kernport_jit.kernels.unpacked import Unpacked, records_of
+from kernport_jit.kernels.unpacked import Unpacked
 from kernport_jit.language import (
     ROUNDER_BITS,
     Pointer,
@@ -67,7 +67,7 @@ class MatrixPacking(SignedPacking):
         with Accumulators.over(results, tile, self.lanes, tile.panels * self.lanes) as totals:
             totals.sums = _in_pairs(_to_squares, totals.sums)
             for block in loop(blocks):
-                records = records_of(self, x, block, tile.rows)
+                records = self.records(x, block, tile.rows)
                 totals.sums = self._add_squares(totals.sums, weights[block], records)
             totals.sums = _in_pairs(_to_rows, totals.sums)
 

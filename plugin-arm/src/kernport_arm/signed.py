@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from kernport_jit.kernels.packing import QuantizedPacking
 from kernport_jit.kernels.tiles import Sums
-from kernport_jit.kernels.unpacked import Unpacked, sweep
+from kernport_jit.kernels.unpacked import Unpacked
 from kernport_jit.language import Pointer, Value
 
 
@@ -25,7 +25,7 @@ class SignedPacking(QuantizedPacking):
         return self._plain.unpack(block)
 
     def sweep(self, weights: Unpacked, x: Pointer, blocks: Value, results: Pointer) -> None:
-        sweep(self._plain, weights, x, blocks, results)
+        self._plain.sweep(weights, x, blocks, results)
 
     def accumulate(
         self, totals: Sums, panels: Sequence[Sequence[Value]], records: Sequence[Pointer]

@@ -9,8 +9,7 @@ from kernport_arm.signed import SignedPacking
 from kernport_jit import Dot, Isa, Tile
 from kernport_jit.kernels.formats import BlockFormat
 from kernport_jit.kernels.packing import Packing
-from kernport_jit.kernels.unpacked import Unpacked
-from kernport_jit.language import Pointer, Type, Value, as_value, i32, intrinsic
+from kernport_jit.language import Type, as_value, i32, intrinsic
 
 #: The lengths for which SVE is used. At 128 bits it has nothing over NEON.
 SVE_BITS = 256, 512
@@ -21,8 +20,6 @@ _FULL_SYSTEM = 15  # isb's only option
 @dataclass(frozen=True, kw_only=True)
 class Tier(Isa):
     integer_tile: Tile
-    #: SVE's vector length in units of 128 bits. The code is wrong at any other.
-    vscale: int | None = None
 
     @property
     def needs(self) -> set[str]:
@@ -43,14 +40,6 @@ class Tier(Isa):
 
     def float_packing(self, element: Type) -> Packing:
         return FmlaPacking(element, self.lanes, self.float_tile)
-
-    def sweep(
-        self, packing: Packing, weights: Unpacked, x: Pointer, blocks: Value, results: Pointer
-    ) -> None:
-        if isinstance(packing, SignedPacking):
-            packing.sweep(weights, x, blocks, results)
-        else:
-            super().sweep(packing, weights, x, blocks, results)
 
     def relax(self) -> None:
         """`yield` does nothing on a core with one thread, while `isb` really waits."""

@@ -12,8 +12,20 @@ from kernport_jit import Dot
 from kernport_jit.kernels.formats import GROUP
 from kernport_jit.kernels.packing import QuantizedPacking
 from kernport_jit.kernels.tiles import Accumulators, Sums
-from kernport_jit.kernels.unpacked import Unpacked, records_of
-from kernport_jit.language import Pointer, Span, Type, Value, f32, fma, i8, i16, loop, zeros
+from kernport_jit.kernels.unpacked import Unpacked
+from kernport_jit.language import (
+    Pointer,
+    Span,
+    Type,
+    Value,
+    barrier,
+    f32,
+    fma,
+    i8,
+    i16,
+    loop,
+    zeros,
+)
 
 _UNROLL = 2
 _CHAINS = 2
@@ -79,7 +91,7 @@ class WideningPacking(QuantizedPacking):
         """
         (rows, panel_count), lanes = self.tile, self.lanes
         for block in loop(blocks):
-            records, panels = records_of(self, x, block, rows), weights[block]
+            records, panels = self.records(x, block, rows), weights[block]
             sums = Accumulators([[self._first(record)] * panel_count for record in records])
             for step in loop(0, GROUP, _UNROLL):
                 operands = [panel.place(1) + step * lanes for panel in panels]
@@ -91,6 +103,7 @@ class WideningPacking(QuantizedPacking):
             for (r, record), (p, panel) in product(enumerate(records), enumerate(panels)):
                 place = Span((r * panel_count + p) * lanes, lanes)
                 results[place] = self._add(results[place], sums.sums[r][p], panel, record)
+                barrier()
 
     def _first(self, record: Pointer) -> Value:
         """The low half of a record's start is the correction alone."""

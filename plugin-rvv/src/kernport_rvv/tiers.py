@@ -6,8 +6,13 @@ from dataclasses import dataclass
 from kernport_jit import Isa, Tile
 from kernport_jit.kernels.formats import BlockFormat
 from kernport_jit.kernels.packing import FloatPacking, Packing
-from kernport_jit.kernels.unpacked import Unpacked
-from kernport_jit.language import Pointer, Type, Value, as_value, concatenate, f32, intrinsic
+from kernport_jit.language import (
+    Type,
+    Value,
+    add_lanes_unordered,
+    concatenate,
+    f32,
+)
 from kernport_rvv.products import ShortDot, WideningDot, WideningPacking
 
 VECTOR_BITS = 128, 256, 512, 1024
@@ -31,22 +36,9 @@ class Tier(Isa):
     def float_packing(self, element: Type) -> Packing:
         return FloatPacking(element, 2 * self.lanes, self.float_tile)
 
-    def sweep(
-        self, packing: Packing, weights: Unpacked, x: Pointer, blocks: Value, results: Pointer
-    ) -> None:
-        if isinstance(packing, WideningPacking):
-            packing.sweep(weights, x, blocks, results)
-        else:
-            super().sweep(packing, weights, x, blocks, results)
-
     def sum_each(self, vectors: Sequence[Value]) -> Value:
         """vfredusum does in one instruction what takes others a ladder of shuffles."""
-        return concatenate(
-            [
-                intrinsic(f"llvm.vector.reduce.fadd.v{self.lanes}f32", f32, as_value(-0.0), v)
-                for v in vectors
-            ]
-        )
+        return concatenate([add_lanes_unordered(vector) for vector in vectors])
 
 
 def tier(vector_bits: int, zvfh: bool) -> Tier:
@@ -62,8 +54,6 @@ def tier(vector_bits: int, zvfh: bool) -> Tier:
             "+c",
             "+v",
             f"+zvl{vector_bits}b",
-            "+unaligned-vector-mem",
-            "+unaligned-scalar-mem",
             *["+zvfh"] * zvfh,
         ),
         abi="lp64d",

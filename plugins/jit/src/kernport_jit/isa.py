@@ -10,9 +10,7 @@ from kernport_jit.kernels.dot import Dot
 from kernport_jit.kernels.formats import BlockFormat
 from kernport_jit.kernels.packing import FloatPacking, Packing, QuantizedPacking
 from kernport_jit.kernels.tiles import Tile
-from kernport_jit.kernels.unpacked import Unpacked, sweep
 from kernport_jit.language import (
-    Pointer,
     Type,
     Value,
     add_each,
@@ -33,6 +31,8 @@ class Isa:
     abi: str = ""
     #: float32 values in a vector.
     lanes: int = 8
+    #: For scalable registers, the one length that the code is right for, in LLVM's units.
+    vscale: int | None = None
     #: LLVM's constraint for a register that holds a whole vector, which `pin` needs.
     vector_register: str | None = None
     #: Whether there are instructions to convert float16. Without them it takes integer arithmetic.
@@ -56,12 +56,6 @@ class Isa:
 
     def float_packing(self, element: Type) -> Packing:
         return FloatPacking(element, self.lanes, self.float_tile)
-
-    def sweep(
-        self, packing: Packing, weights: Unpacked, x: Pointer, blocks: Value, results: Pointer
-    ) -> None:
-        """The register tile of a product with many rows."""
-        sweep(packing, weights, x, blocks, results)
 
     @property
     def side(self) -> int:

@@ -60,8 +60,7 @@ class Lowering:
         signature = ir.FunctionType(ir_type(i64), [ir_type(each) for each in (address, i64, i64)])
         self.function = ir.Function(ir.Module(), signature, name)
         self.function.attributes.add("nounwind")
-        # An instruction set with scalable registers may give the one length that its code is for.
-        self._vscale: int | None = getattr(isa, "vscale", None)
+        self._vscale = isa.vscale
         if self._vscale:  # `add` would refuse an attribute that llvmlite does not know.
             self.function.attributes.update([f"vscale_range({self._vscale},{self._vscale})"])
         self._entry = ir.IRBuilder(self.function.append_basic_block())
@@ -142,6 +141,9 @@ class Lowering:
         held = self.builder.asm(signature, "", f"={constraint},0", [held], side_effect=True)
         return self._fixed(held, x.type) if self._vscale else held
 
+    def barrier(self) -> None:
+        self.builder.asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], side_effect=True)
+
     def _scalable(self, x: Node) -> Node:
         """A register that begins with a vector. The conversion costs no instruction."""
         register = _Scalable(x.type.element, self._lanes_per_vscale(x.type))
@@ -166,6 +168,12 @@ class Lowering:
         signature = ir.FunctionType(returned, [operand.type for operand in operands])
         callee = module.globals.get(name) or ir.Function(module, signature, name)
         return self.builder.call(callee, operands)
+
+    def sum_lanes(self, type: Type, x: Node) -> Node:
+        name, element = f"llvm.vector.reduce.fadd.{_suffix(x.type)}", type.times(1)
+        call = self.intrinsic(name, element, [self.constant(element, -0.0), x])
+        call.fastmath.add("reassoc")
+        return call
 
     def scalable_intrinsic(self, name: str, result: Type, operands: list[Node]) -> Node:
         fixed = ir_type(result)
@@ -195,18 +203,19 @@ class Lowering:
         """From one address, or from a vector of them."""
         scattered = isinstance(where.type, ir.VectorType)
         if mask is None and not scattered:
-            return self.builder.load(where, typ=ir_type(type), align=1)
+            return self.builder.load(where, typ=ir_type(type), align=_alignment(ir_type(type)))
         name = _masked("gather" if scattered else "load", ir_type(type), where.type)
         operands = [where, self._mask(mask, type.lanes), self.constant(type, 0)]
-        return self.intrinsic(name, type, operands)
+        return _aligned(self.intrinsic(name, type, operands), 0, ir_type(type))
 
     def store(self, where: Node, x: Node, mask: Node | None = None) -> None:
         scattered = isinstance(where.type, ir.VectorType)
         if mask is None and not scattered:
-            self.builder.store(x, where, align=1)
+            self.builder.store(x, where, align=_alignment(x.type))
         else:
             name = _masked("scatter" if scattered else "store", x.type, where.type)
-            self.intrinsic(name, None, [x, where, self._mask(mask, x.type.count)])
+            operands = [x, where, self._mask(mask, x.type.count)]
+            _aligned(self.intrinsic(name, None, operands), 1, x.type)
 
     def load_atomic(self, pointer: Node, type: Type) -> Node:
         return self.builder.load_atomic(pointer, "seq_cst", type.size, typ=ir_type(type))
@@ -262,6 +271,17 @@ def _halves_combined_by(x: Node) -> list[Node] | None:
     if any(getattr(operand, "opname", None) != "fpext" for operand in x.operands):
         return None
     return [operand.operands[0] for operand in x.operands]
+
+
+def _alignment(type: ir.Type) -> int:
+    """That of one element. Told any less, a strict target would move the bytes one by one."""
+    return max(1, int(getattr(type, "element", type).intrinsic_name[1:]) // 8)
+
+
+def _aligned(call: Node, operand: int, type: ir.Type) -> Node:
+    attributes = call.arg_attributes[operand] = ir.values.ArgumentAttributes()
+    attributes.align = _alignment(type)
+    return call
 
 
 def _suffix(type: ir.Type) -> str:

@@ -15,7 +15,7 @@ from kernport_jit.kernels.elementwise import dense_rows
 from kernport_jit.kernels.formats import FORMATS, BlockFormat
 from kernport_jit.kernels.packing import Packing
 from kernport_jit.kernels.tiles import Accumulators, Tile, dot_rows
-from kernport_jit.kernels.unpacked import Unpacked, records_of
+from kernport_jit.kernels.unpacked import Unpacked
 from kernport_jit.language import (
     Array,
     Pointer,
@@ -63,7 +63,7 @@ def multiply_streaming(
     streams = [w.at(minimum(panel, w.shape[0] - 1)) for panel in panels]
     totals = [Accumulators([[zeros(packing.lanes)]] * tile.rows) for _ in panels]
     for block in loop(w.shape[1]):
-        records = records_of(packing, x.data, block, tile.rows)
+        records = packing.records(x.data, block, tile.rows)
         for stream, total in zip(streams, totals, strict=True):
             packed = stream + block * packing.block_bytes
             for line in range(0, packing.block_bytes, _CACHE_LINE):
@@ -96,9 +96,7 @@ def multiply_tiled(task: Value, packing: Packing, x: Array, w: Array, out: Array
             unpacked.fill(block, first_block + block)
         for index in loop(tiles):
             activations = x.at(first_tile + index, first_block)
-            target().sweep(
-                packing, unpacked, activations, blocks, results + index * (tile.rows * width)
-            )
+            packing.sweep(unpacked, activations, blocks, results + index * (tile.rows * width))
 
     first_row, first_column = first_tile * tile.rows, strip * width
     for row in loop(minimum(out.shape[0] - first_row, tiles * tile.rows)):

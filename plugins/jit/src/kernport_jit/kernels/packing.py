@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 from kernport_jit.kernels.dot import Dot
 from kernport_jit.kernels.formats import GROUP, BlockFormat
-from kernport_jit.kernels.tiles import Sums, Tile, add_outer_product
+from kernport_jit.kernels.tiles import Accumulators, Sums, Tile, add_outer_product
+from kernport_jit.kernels.unpacked import Unpacked
 from kernport_jit.language import (
     ROUNDER,
     ROUNDER_BITS,
@@ -30,6 +31,7 @@ from kernport_jit.language import (
     round_to_int,
     spans,
     transpose,
+    u8,
 )
 
 
@@ -78,6 +80,18 @@ class Packing(ABC):
         self, totals: Sums, panels: Sequence[Sequence[Value]], records: Sequence[Pointer]
     ) -> Sums:
         """Add one block's products of each record with each unpacked panel."""
+
+    def sweep(self, weights: Unpacked, x: Pointer, blocks: Value, results: Pointer) -> None:
+        """The register tile: add the products of so many blocks to densely stored results."""
+        tile = self.tile
+        with Accumulators.over(results, tile, self.lanes, tile.panels * self.lanes) as totals:
+            for block in loop(blocks):
+                records = self.records(x, block, tile.rows)
+                totals.sums = self.accumulate(totals.sums, weights[block], records)
+
+    def records(self, activations: Pointer, block: Value, rows: int) -> list[Pointer]:
+        first = activations + block * (rows * self.record_bytes)
+        return [first + row * self.record_bytes for row in range(rows)]
 
 
 @dataclass(frozen=True)
@@ -173,8 +187,9 @@ class QuantizedPacking(Packing):
             offset = block * self.format.block_bytes
             for field in self.format.fields:
                 piece = Type("uint", field.element.bits * min(self.dot.depth, field.length))
-                count = field.size // piece.size
-                pieces = transpose([row.after(offset).view(piece).load(count) for row in rows])
+                pieces = transpose(
+                    [row.after(offset).view(u8).load(field.size).view(piece) for row in rows]
+                )
                 start = panel.after(offset * self.lanes).view(piece) + lane
                 for index, vector in enumerate(pieces):
                     (start + index * self.lanes).store(vector)

@@ -1,12 +1,13 @@
-"""Weights unpacked into the first cache, and the register tile that sweeps over them."""
+"""Weights unpacked into the first cache, for a register tile to sweep over."""
 
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from kernport_jit.kernels.packing import Packing
-from kernport_jit.kernels.tiles import Accumulators
-from kernport_jit.language import Pointer, Type, Value, loop, scratch, u8
+from kernport_jit.language import Pointer, Type, Value, scratch, u8
+
+if TYPE_CHECKING:
+    from kernport_jit.kernels.packing import Packing
 
 _BYTES = 16 * 1024  # Half of a small first cache.
 
@@ -34,7 +35,7 @@ class Vectors(Sequence[Value]):
 class Unpacked:
     """Scratch memory for a run of blocks of a tile's panels."""
 
-    def __init__(self, packing: Packing, panels: list[Pointer]) -> None:
+    def __init__(self, packing: "Packing", panels: list[Pointer]) -> None:
         self._packing, self._panels = packing, panels
         # Only the types of these vectors are used, so their code is dropped as dead.
         types = [vector.type for vector in packing.unpack(panels[0])]
@@ -54,19 +55,3 @@ class Unpacked:
         start = self._memory + slot * self._block_bytes
         offsets = range(0, self._block_bytes, self._panel_bytes)
         return [Vectors(start + offset, self._places) for offset in offsets]
-
-
-def records_of(packing: Packing, activations: Pointer, block: Value, rows: int) -> list[Pointer]:
-    first = activations + block * (rows * packing.record_bytes)
-    return [first + row * packing.record_bytes for row in range(rows)]
-
-
-def sweep(
-    packing: Packing, weights: Unpacked, activations: Pointer, blocks: Value, results: Pointer
-) -> None:
-    """Add the products of so many blocks to one tile of results, which is stored densely."""
-    tile, lanes = packing.tile, packing.lanes
-    with Accumulators.over(results, tile, lanes, tile.panels * lanes) as totals:
-        for block in loop(blocks):
-            records = records_of(packing, activations, block, tile.rows)
-            totals.sums = packing.accumulate(totals.sums, weights[block], records)

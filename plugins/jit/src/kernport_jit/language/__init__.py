@@ -2,7 +2,7 @@
 
 from kernport_jit.language.arrays import Array, Stored
 from kernport_jit.language.context import target
-from kernport_jit.language.control import finish, loop, loop_while, require, spans, when
+from kernport_jit.language.control import barrier, finish, loop, loop_while, require, spans, when
 from kernport_jit.language.maths import (
     LOWEST,
     ROUNDER,
@@ -29,12 +29,14 @@ from kernport_jit.language.values import (
     intrinsic,
     lane_numbers,
     pin,
+    scalable_intrinsic,
     where,
     zeros,
 )
 from kernport_jit.language.vectors import (
     add_each,
     add_lanes,
+    add_lanes_unordered,
     add_pairs,
     concatenate,
     reduce,
@@ -57,9 +59,11 @@ __all__ = [
     "Var",
     "add_each",
     "add_lanes",
+    "add_lanes_unordered",
     "add_pairs",
     "as_value",
     "bf16",
+    "barrier",
     "call",
     "ceil_div",
     "concatenate",
@@ -84,6 +88,7 @@ __all__ = [
     "reduce",
     "require",
     "round_to_int",
+    "scalable_intrinsic",
     "scratch",
     "spans",
     "split",

@@ -45,6 +45,11 @@ def spans(count: Operand, unroll: int = 1, lanes: int | None = None) -> Iterator
         yield Span.before(count, start.value, lanes)
 
 
+def barrier() -> None:
+    """Keep LLVM from moving loads and stores past this point. It emits no instruction."""
+    lowering().barrier()
+
+
 def finish(status: Operand) -> None:
     """Return from the kernel at once."""
     lowering().finish(as_value(status).node)

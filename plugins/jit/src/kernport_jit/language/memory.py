@@ -1,4 +1,4 @@
-"""Typed addresses, and the loads and stores through them. Nothing needs to be aligned."""
+"""Typed addresses, and the loads and stores through them. Elements must be aligned, vectors not."""
 
 from typing import Any, NamedTuple
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from kernport_jit.language.context import lowering
 from kernport_jit.language.values import Value
 
 
@@ -14,6 +15,11 @@ def reduce(combine: Callable[[Value, Value], Value], x: Value, lanes: int = 1) -
 
 def add_lanes(x: Value, lanes: int = 1) -> Value:
     return reduce(Value.__add__, x, lanes)
+
+
+def add_lanes_unordered(x: Value) -> Value:
+    """The sum of a float vector by the target's own reduction, in whatever order that takes."""
+    return Value(x.type.times(1), lowering().sum_lanes(x.type, x.node))
 
 
 def add_pairs(x: Value) -> Value:
