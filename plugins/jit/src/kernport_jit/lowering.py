@@ -10,7 +10,7 @@ from llvmlite import ir
 from kernport_jit.isa import Isa
 from kernport_jit.language import Pointer, Value
 from kernport_jit.language.context import building
-from kernport_jit.language.types import Type, address, i32, i64, u8
+from kernport_jit.language.types import Type, address, boolean, i32, i64, u8
 
 Node: TypeAlias = Any
 
@@ -37,7 +37,8 @@ def lower(name: str, body: Body, isa: Isa) -> ir.Module:
 def ir_type(type: Type | None) -> ir.Type:
     if type is None:
         return ir.VoidType()
-    special = {"float": ir.FloatType, "half": ir.HalfType, "address": ir.PointerType}
+    floating = ir.DoubleType if type.bits == 64 else ir.FloatType
+    special = {"float": floating, "half": ir.HalfType, "address": ir.PointerType}
     element = special[type.kind]() if type.kind in special else ir.IntType(type.bits)
     return element if type.lanes == 1 else ir.VectorType(element, type.lanes)
 
@@ -78,7 +79,7 @@ class Lowering:
         each = list(numbers) if isinstance(numbers, Sequence) else [numbers] * type.lanes
         if type.kind == "float":
             with np.errstate(over="ignore"):
-                each = np.array(each, np.float32).tolist()
+                each = np.array(each, f"f{type.bits // 8}").tolist()
         elif not all(isinstance(number, int) for number in each):
             raise TypeError(f"{numbers} is no value of {type}")
         return ir.Constant(ir_type(type), each if type.lanes > 1 else each[0])
@@ -175,6 +176,9 @@ class Lowering:
         call.fastmath.add("reassoc")
         return call
 
+    def any_lane(self, mask: Node) -> Node:
+        return self.intrinsic(f"llvm.vector.reduce.or.{_suffix(mask.type)}", boolean, [mask])
+
     def scalable_intrinsic(self, name: str, result: Type, operands: list[Node]) -> Node:
         fixed = ir_type(result)
         register = _Scalable(fixed.element, self._lanes_per_vscale(fixed))
@@ -239,9 +243,11 @@ class Lowering:
         self.builder = current
 
     @contextmanager
-    def when(self, condition: Node) -> Iterator[None]:
+    def when(self, condition: Node, rare: bool = False) -> Iterator[None]:
         then, after = self.function.append_basic_block(), self.function.append_basic_block()
-        self.builder.cbranch(condition, then, after)
+        branch = self.builder.cbranch(condition, then, after)
+        if rare:  # LLVM then lays the block out of line, and keeps its spills there too.
+            branch.set_weights([1, 1000])
         self.builder.position_at_end(then)
         yield
         self.builder.branch(after)
@@ -270,7 +276,8 @@ def _halves_combined_by(x: Node) -> list[Node] | None:
         return None
     if any(getattr(operand, "opname", None) != "fpext" for operand in x.operands):
         return None
-    return [operand.operands[0] for operand in x.operands]
+    narrow = [operand.operands[0] for operand in x.operands]
+    return narrow if all(_suffix(each.type).endswith("f16") for each in narrow) else None
 
 
 def _alignment(type: ir.Type) -> int:

@@ -26,11 +26,11 @@ class Type(NamedTuple):
 
 i8, i16, i32, i64 = (Type("int", bits) for bits in (8, 16, 32, 64))
 u8, u16, u32, u64 = (Type("uint", bits) for bits in (8, 16, 32, 64))
-f16, bf16, f32 = Type("half", 16), Type("brain", 16), Type("float", 32)
+f16, bf16, f32, f64 = Type("half", 16), Type("brain", 16), Type("float", 32), Type("float", 64)
 boolean, address = Type("bool", 1), Type("address", 64)
 
-_BY_NAME = {"float32": f32, "float16": f16, "bfloat16": bf16, "bool": u8} | {
-    repr(each): each for each in (i8, i16, i32, i64, u8, u16, u32, u64)
+_BY_NAME = {"float16": f16, "bfloat16": bf16, "bool": u8} | {
+    repr(each): each for each in (f32, f64, i8, i16, i32, i64, u8, u16, u32, u64)
 }
 
 

@@ -49,6 +49,11 @@ class Value:
     def __neg__(self) -> "Value":
         return Value(self.type, lowering().negate(self.type, self.node))
 
+    def __abs__(self) -> "Value":
+        if self.type.kind != "float":
+            return where(self < 0, -self, self)
+        return Value(self.type, lowering().generic("fabs", self.type, [self.node]))
+
     def __invert__(self) -> "Value":
         return self ^ -1
 
