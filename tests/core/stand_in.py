@@ -48,7 +48,7 @@ class Queue(kp.Recording):
 
 
 class StandIn(kp.Backend):
-    """Has all that a Llama needs. It lacks softmax, gemm, gemv and dot."""
+    """Has all that a Llama needs. It lacks the rest, softmax among them."""
 
     name, priority = "stand-in", 100
 
@@ -80,20 +80,38 @@ class StandIn(kp.Backend):
         return self.launch(super().elementwise, expression, *operands, out=out)
 
     @kp.recordable
-    def linear(self, x, w, out=None):
-        return self.launch(super().linear, x, w, out=out)
+    def linear(self, x, w, bias=None, activation=None, residual=None, out=None):
+        return self.launch(super().linear, x, w, bias, activation, residual, out=out)
 
     @kp.recordable
-    def rms_norm(self, x, weight=None, eps=1e-5, out=None):
-        return self.launch(super().rms_norm, x, weight, eps, out=out)
+    def shared_linear(self, x, *weights, out=None):
+        return self.launch(super().shared_linear, x, *weights, out=out)
+
+    @kp.recordable
+    def rms_norm(self, x, weight=None, eps=1e-5, axis=-1, out=None):
+        return self.launch(super().rms_norm, x, weight, eps, axis, out=out)
 
     @kp.recordable
     def rope(self, x, cos, sin, interleaved=False, out=None):
         return self.launch(super().rope, x, cos, sin, interleaved, out=out)
 
     @kp.recordable
-    def attention(self, q, k, v, causal=False, mask=None, scale=None, lengths=None, out=None):
-        return self.launch(super().attention, q, k, v, causal, mask, scale, lengths, out=out)
+    def attention(
+        self,
+        q,
+        k,
+        v,
+        causal=False,
+        mask=None,
+        scale=None,
+        lengths=None,
+        window=None,
+        soft_cap=None,
+        out=None,
+    ):
+        return self.launch(
+            super().attention, q, k, v, causal, mask, scale, lengths, window, soft_cap, out=out
+        )
 
     @kp.recordable
     def gather_rows(self, table, indices, out=None):

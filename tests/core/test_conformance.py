@@ -4,7 +4,7 @@ from numpy.lib.stride_tricks import as_strided
 
 import kernport as kp
 from kernport.backend import OPERATIONS
-from kernport.conformance import CASES, check_case
+from kernport.conformance import CASES, check_case, example_calls
 from tests.core.stand_in import StandIn
 from tests.helpers import backend_names
 
@@ -22,7 +22,8 @@ def test_backends_conform(name, function):
 
 def test_every_public_operation_has_cases_and_the_fallback_skips_none():
     covered = {case.function for case in CASES} | {"elementwise"}
-    assert covered == set(kp.operations.__all__) >= set(OPERATIONS)
+    assert covered == set(kp.operations.__all__)
+    assert {call.operation for case in CASES for call in example_calls(case)} == set(OPERATIONS)
     assert {check_case(kp.backends()[-1], case).status for case in CASES} == {"passed"}
 
 
@@ -70,8 +71,10 @@ def test_planted_faults_are_caught(fault, symptom):
 def test_a_recordable_method_that_reads_its_data_at_capture_is_caught():
     class Cheat(StandIn):
         @kp.recordable
-        def rms_norm(self, x, weight=None, eps=1e-5, out=None):
-            return super().rms_norm(kp.to_device(np.asarray(x), self.device), weight, eps, out)
+        def rms_norm(self, x, weight=None, eps=1e-5, axis=-1, out=None):
+            return super().rms_norm(
+                kp.to_device(np.asarray(x), self.device), weight, eps, axis, out
+            )
 
     _, outcome = outcomes(Cheat(), "rms_norm")[1]
     assert outcome.detail.startswith("replayed on new inputs, NMSE")

@@ -39,7 +39,7 @@ def test_views_agree_with_numpy(data, shape):
         lambda x: x.reshape(5, -1),
         lambda x: x.transpose(0, 0),
         lambda x: x.swapaxes(0, 2),
-        np.sin,
+        np.arcsin,
     ],
 )
 def test_a_bad_view_is_refused(misuse):

@@ -17,7 +17,7 @@ from kernport_jit.language import add_pairs, i8, i16, i32, maximum, minimum, u8
 from kernport_x86 import dots
 from kernport_x86.plugin import X86
 from kernport_x86.tiers import TIERS
-from tests.helpers import assembly_of, normal
+from tests.helpers import assembly_of
 
 tiers = pytest.mark.parametrize("tier", TIERS.values(), ids=TIERS)
 
@@ -34,7 +34,10 @@ def by_definition(name, result, *operands):
 
 @pytest.mark.skipif(not X86().available, reason="this is no x86 with AVX2")
 @tiers
-def test_the_tier_conforms(tier, monkeypatch):
+@pytest.mark.parametrize(
+    "step", [23, pytest.param(1, marks=pytest.mark.slow)], ids=["sample", "all"]
+)
+def test_the_tier_conforms(tier, step, monkeypatch):
     if not all(map(compiler.host_features().get, tier.needs)):
         monkeypatch.setattr(dots, "intrinsic", by_definition)
         dot = tier.dot
@@ -43,26 +46,31 @@ def test_the_tier_conforms(tier, monkeypatch):
             def dot(self, bits):
                 return dot(bits)
 
+            def lookup(self, table, codes):
+                return TIERS["avx2"].lookup(table, codes)
+
         tier = Modelled(
             **vars(replace(tier, features=TIERS["avx2"].features, vector_register=None))
         )
     backend = X86(tier)
-    outcomes = [(case, check_case(backend, case)) for case in CASES]
-    assert [each for each in outcomes if each[1].status == "failed"] == []
-    assert sum(outcome.status == "passed" for _, outcome in outcomes) > 200
+    outcomes = [(case, check_case(backend, case)) for case in CASES[::step]]
+    assert [each for each in outcomes if each[1].status != "passed"] == []
 
 
 @tiers
-@pytest.mark.parametrize("format", ["q4_0", "q8_0", "f16"])
+@pytest.mark.parametrize("format", ["q4_0", "q8_0", "iq4_xs", "f16"])
 def test_products_compile_to_the_tier_s_own_instructions(tier, format):
     integer = (
         "vpdpbusd" if "vnni" in tier.name else "vpmaddubsw" if format == "q4_0" else "vpmaddwd"
     )
     wanted = r"vfmadd\d+ps" if format == "f16" else integer
     register = "zmm" if "512" in tier.name else "ymm"
-    w, tier = kp.quantize(normal(8, 64), format), replace(tier, triple="x86_64-linux-gnu")
+    w, tier = (
+        kp.Weights(format, (8, 256), bytes(8 * kp.FORMATS[format].row_bytes(256))),
+        replace(tier, triple="x86_64-linux-gnu"),
+    )
     for rows in 1, 9:
-        text = assembly_of(X86(tier), kp.linear, np.ones((rows, 64), np.float32), w)
+        text = assembly_of(X86(tier), kp.linear, np.ones((rows, 256), np.float32), w)
         assert re.search(rf"{wanted}\t.*{register}", text)
         assert "call" not in text.replace("callq\t*", "")
         if register == "ymm":

@@ -1,5 +1,6 @@
 """Inference kernels for NumPy arrays on any processor."""
 
+from kernport import operations
 from kernport.backend import Backend, Recording, recordable
 from kernport.blas import Blas
 from kernport.calls import Call
@@ -20,34 +21,13 @@ from kernport.errors import (
 from kernport.expressions import Expression
 from kernport.formats import FORMATS, Format
 from kernport.inspection import which
-from kernport.operations import (
-    add,
-    attention,
-    cast,
-    copy,
-    divide,
-    dot,
-    elementwise,
-    exp,
-    gather_rows,
-    gemm,
-    gemv,
-    linear,
-    multiply,
-    negative,
-    rms_norm,
-    rope,
-    scatter_rows,
-    sigmoid,
-    silu,
-    softmax,
-    subtract,
-    swiglu,
-)
+from kernport.operations import *  # noqa: F403
+from kernport.operations.quantization import dequantize, quantize
 from kernport.plugins import backends, hookimpl
 from kernport.routing import device, require, to_device, using
 from kernport.settings import get_threads, set_threads
-from kernport.weights import Weights, dequantize, quantize
+from kernport.weights import Weights
+from kernport.windows import Window
 
 __all__ = [
     "FORMATS",
@@ -74,38 +54,18 @@ __all__ = [
     "ShapeError",
     "Unsupported",
     "Weights",
-    "add",
-    "attention",
+    "Window",
     "backends",
-    "cast",
-    "copy",
     "dequantize",
     "device",
-    "divide",
-    "dot",
-    "elementwise",
-    "exp",
-    "gather_rows",
-    "gemm",
-    "gemv",
     "get_threads",
     "hookimpl",
-    "linear",
-    "multiply",
-    "negative",
     "quantize",
     "recordable",
     "require",
-    "rms_norm",
-    "rope",
-    "scatter_rows",
     "set_threads",
-    "sigmoid",
-    "silu",
-    "softmax",
-    "subtract",
-    "swiglu",
     "to_device",
     "using",
     "which",
 ]
+__all__ += operations.__all__

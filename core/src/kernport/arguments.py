@@ -2,7 +2,7 @@
 
 import math
 import operator
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,10 @@ import numpy as np
 from kernport.devices import Array
 from kernport.dtypes import DType, is_real, widened
 from kernport.errors import DTypeError, InvalidArgument, OutOfRange, ShapeError
+from kernport.exchange import to_numpy
 from kernport.views import Shape, View
+
+_LAYOUT = operator.attrgetter("shape", "strides", "dtype")
 
 
 def as_array(name: str, value: Any) -> Array:
@@ -19,8 +22,8 @@ def as_array(name: str, value: Any) -> Array:
         if isinstance(value, View):
             return value
         try:
-            array = np.asarray(value)
-        except (TypeError, ValueError) as error:
+            array = to_numpy(value)
+        except (TypeError, ValueError, RuntimeError, BufferError) as error:
             raise DTypeError(f"{name} is not an array: {error}") from error
         if array.dtype == object:
             raise DTypeError(f"{name} must be an array of numbers, not {type(value).__name__}")
@@ -46,6 +49,13 @@ def as_finite(name: str, value: Any) -> float:
     if not math.isfinite(value):
         raise InvalidArgument(f"{name} must be finite, not {value}")
     return float(value)
+
+
+def as_number(name: str, value: Any) -> float:
+    """A Python number, which stays whole if it is so."""
+    if not isinstance(value, Real):
+        raise DTypeError(f"{name} must be a number, not {value!r}")
+    return int(value) if isinstance(value, Integral) and abs(int(value)) < 1 << 31 else float(value)
 
 
 def as_flag(name: str, value: Any) -> bool:
@@ -98,6 +108,14 @@ def check_broadcasts(name: str, shape: Shape, target: Shape) -> None:
         raise ShapeError(f"{name} has shape {shape}, which does not broadcast to {target}")
 
 
+def as_destination(out: Any) -> Array:
+    """`out` as an array over the same memory."""
+    if not isinstance(out, np.ndarray | View) and hasattr(out, "__dlpack__"):
+        out = as_array("out", out)
+    check_writable(out)
+    return out
+
+
 def check_writable(out: Any) -> None:
     if not isinstance(out, np.ndarray | View):
         raise DTypeError(f"out must be an array, not {type(out).__name__}")
@@ -109,7 +127,6 @@ def check_writable(out: Any) -> None:
 
 def check_out(out: Any, shape: Shape, dtype: DType) -> None:
     """A narrow float result may also be taken as the float32 in which it was computed."""
-    check_writable(out)
     if out.shape != shape:
         raise ShapeError(f"out has shape {out.shape}, but the result has shape {shape}")
     if out.dtype != dtype and out.dtype != widened(dtype):
@@ -130,3 +147,9 @@ def overlap(x: Any, out: Array) -> bool:
     if isinstance(out, View):
         return isinstance(x, View) and x.storage is out.storage
     return isinstance(x, np.ndarray) and np.may_share_memory(x, out)
+
+
+def is_same(x: Array, out: Array) -> bool:
+    """Whether two overlapping arrays are the same elements in the same order."""
+    start = (lambda a: a.offset) if isinstance(out, View) else (lambda a: a.ctypes.data)
+    return x is out or all(of(x) == of(out) for of in (start, _LAYOUT))

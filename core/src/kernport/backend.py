@@ -2,7 +2,7 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from kernport.blas import Blas
@@ -29,6 +29,13 @@ class Recording(ABC):
     @abstractmethod
     def replay(self) -> None:
         """Run everything captured, in order."""
+
+    def relocatable(self, arguments: Sequence[Any]) -> Callable[[tuple[Any, ...]], None] | None:
+        """A replay that takes other host arrays, of the same layouts, in the places of these.
+
+        Any number of threads may call it at once. Offering one makes direct calls quicker.
+        """
+        return None
 
 
 def recordable(method: Method) -> Method:
@@ -65,6 +72,11 @@ class Backend(Compute, Blas):
     def features(self) -> frozenset[str]:
         """What the hardware offers to `kernport.require`."""
         return frozenset()
+
+    def roofs(self) -> dict[str, float]:
+        """Measure the hardware's limits: "memory" in bytes a second, and operations a second
+        under "float32" and "int8". A multiply-add counts as two."""
+        return {}
 
     def declines(self, call: Call) -> str | None:
         """Why the next backend should take this call, or None to take it.

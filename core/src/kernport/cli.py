@@ -8,7 +8,7 @@ import click
 
 from kernport import plugins
 from kernport.errors import DTypeError, KernportError
-from kernport.routing import find_backend
+from kernport.routing import current_route, find_backend
 
 
 @click.group()
@@ -56,6 +56,41 @@ def check(names: tuple[str, ...], verbose: bool) -> None:
         click.echo(f"{backend.name}: {', '.join(summary)}")
         failed |= counts["failed"] > 0
     sys.exit(failed)
+
+
+@program.command()
+@click.option("--backend", "name", help="Time this one. [default: the highest available]")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
+def bench(name: str | None, as_json: bool) -> None:
+    """Time a backend against the fallback, and against this machine's measured roofs."""
+    from tabulate import tabulate
+
+    from kernport.bench import measure
+
+    backend = find_backend(name) if name else current_route().backends[0]
+    neighbours = (
+        each for each in plugins.backends() if each.available and each.device is backend.device
+    )
+    roofs = backend.roofs() or next(filter(None, (each.roofs() for each in neighbours)), {})
+    rows = list(measure(backend, roofs))
+    if as_json:
+        click.echo(json.dumps({"backend": backend.name, "roofs": roofs, "results": rows}, indent=2))
+        return
+    for roof, rate in roofs.items():
+        click.echo(f"{roof} roof: {rate / 1e9:.0f} {'GB' if roof == 'memory' else 'Gop'}/s")
+    table = [
+        [
+            each["call"],
+            each["backend"],
+            each["seconds"] * 1e6,
+            each["fallback_seconds"] / each["seconds"],
+            each["share_of_roof"],
+            each["roof"],
+        ]
+        for each in rows
+    ]
+    headers = "call", "backend", "µs", "speed-up", "share", "of roof"
+    click.echo(tabulate(table, headers, floatfmt=("", "", ".1f", ".1f", ".0%"), maxcolwidths=[50]))
 
 
 def _check_command(offer: object) -> click.Command:

@@ -1,14 +1,19 @@
 """The Compute interface. Each method's body is the NumPy fallback for its operation."""
 
+import math
+from collections.abc import Iterator
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
+from kernport import primitives
 from kernport.arguments import check_range
 from kernport.devices import Array
-from kernport.dtypes import is_float, widened
+from kernport.dtypes import is_float, promote, widened
 from kernport.expressions import Expression
-from kernport.weights import Weights
+from kernport.weights import Weights, encode
+from kernport.windows import Window
 
 #: The default of `out`. Dispatch allocates the result, so a method always receives an array.
 NEW: Any = None
@@ -29,6 +34,23 @@ def store(result: Array, out: Array) -> Array:
     return out
 
 
+def compute(expression: Expression, *inputs: Array) -> Array:
+    return expression.evaluate(inputs, primitives.weak, primitives.apply)
+
+
+def finish(
+    product: Array,
+    bias: Array | None,
+    activation: Expression | None,
+    residual: Array | None,
+    out: Array,
+) -> Array:
+    """Store `activation(product + bias) + residual`."""
+    result = product if bias is None else product + working(bias, out)
+    result = result if activation is None else compute(activation, result)
+    return store(result if residual is None else result + working(residual, out), out)
+
+
 class Compute:
     """Everything but matrix products. The functions of the same names in `kernport` are the API.
 
@@ -36,7 +58,9 @@ class Compute:
 
     - Shapes agree, the result has at least one element, `axis` counts from 0 and `scale` is set.
     - Arrays are on the backend's device, aligned and in native byte order, with any strides.
-    - `out` overlaps no input. It is C-contiguous, except in `copy` and `scatter_rows`.
+    - `out` is C-contiguous, except in `copy` and `scatter_rows`.
+    - `out` overlaps no input, except that it may be the very same as an operand of `elementwise`,
+      `axpy` or `scal`, or as the array that a product is added to.
 
     A method writes to `out` alone and returns it. Indices and lengths are data, which a replay
     changes, so a method raises `OutOfRange` for them rather than trust them.
@@ -48,9 +72,30 @@ class Compute:
 
     @quietly
     def elementwise(self, expression: Expression, *operands: Array, out: Array = NEW) -> Array:
-        inputs = [working(x, out) if is_float(out.dtype) else x for x in operands]
-        result = expression.evaluate(inputs, float, lambda name, *xs: getattr(np, name)(*xs))
-        return store(result, out)
+        precision = widened(promote(out.dtype, *(x.dtype for x in operands)))
+        inputs = [
+            x.astype(precision, copy=False) if is_float(precision) and x.dtype != bool else x
+            for x in operands
+        ]
+        return store(compute(expression, *inputs), out)
+
+    @quietly
+    def reduce(self, kind: str, x: Array, axis: int, out: Array = NEW) -> Array:
+        """`kind` is "sum", "mean", "max" or "min". `out` keeps the axis, with size 1."""
+        if kind in ("max", "min"):
+            return store(getattr(working(x, out), kind)(axis, keepdims=True), out)
+        # Along any axis but the last, NumPy adds one by one, and float32 would lose digits.
+        precision = np.result_type(widened(out.dtype), np.float64) if is_float(out.dtype) else None
+        total = working(x, out).sum(axis, precision, keepdims=True)
+        return store(total if kind == "sum" else total / x.shape[axis], out)
+
+    def argmax(self, x: Array, axis: int, out: Array = NEW) -> Array:
+        return store(working(x, x).argmax(axis, keepdims=True), out)
+
+    def top_k(self, x: Array, k: int, axis: int, out: Array = NEW) -> Array:
+        """Only the indices."""
+        rising = np.argsort(np.flip(working(x, x), axis), axis, kind="stable")
+        return store(x.shape[axis] - 1 - np.flip(rising, axis).take(range(k), axis), out)
 
     @quietly
     def softmax(self, x: Array, axis: int = -1, out: Array = NEW) -> Array:
@@ -59,12 +104,39 @@ class Compute:
         return store(powers / powers.sum(axis, keepdims=True), out)
 
     @quietly
+    def log_softmax(self, x: Array, axis: int = -1, out: Array = NEW) -> Array:
+        x = working(x, out)
+        shifted = x - x.max(axis, keepdims=True)
+        return store(shifted - np.log(np.exp(shifted).sum(axis, keepdims=True)), out)
+
+    @quietly
     def rms_norm(
-        self, x: Array, weight: Array | None = None, eps: float = 1e-5, out: Array = NEW
+        self,
+        x: Array,
+        weight: Array | None = None,
+        eps: float = 1e-5,
+        axis: int = -1,
+        out: Array = NEW,
+    ) -> Array:
+        return _standardize(working(x, out), weight, None, eps, axis, out)
+
+    @quietly
+    def layer_norm(
+        self,
+        x: Array,
+        weight: Array | None = None,
+        bias: Array | None = None,
+        eps: float = 1e-5,
+        axis: int = -1,
+        out: Array = NEW,
     ) -> Array:
         x = working(x, out)
-        normed = x / np.sqrt(np.mean(x * x, -1, keepdims=True) + eps)
-        return store(normed if weight is None else normed * working(weight, out), out)
+        return _standardize(x - x.mean(axis, keepdims=True), weight, bias, eps, axis, out)
+
+    @quietly
+    def l2_norm(self, x: Array, eps: float = 1e-12, axis: int = -1, out: Array = NEW) -> Array:
+        x = working(x, out)
+        return store(x / np.maximum(np.sqrt(np.sum(x * x, axis, keepdims=True)), eps), out)
 
     @quietly
     def rope(
@@ -89,6 +161,8 @@ class Compute:
         mask: Array | None = None,
         scale: float | None = None,
         lengths: Array | None = None,
+        window: int | None = None,
+        soft_cap: float | None = None,
         out: Array = NEW,
     ) -> Array:
         batch, heads, tokens, _ = q.shape
@@ -103,12 +177,16 @@ class Compute:
             for start in range(0, tokens, _QUERIES_AT_ONCE):
                 rows = np.s_[b, :, start : start + _QUERIES_AT_ONCE]
                 scores = _by_group(working(q[rows], out) * scale, groups) @ keys.mT
+                if soft_cap is not None:
+                    scores = soft_cap * np.tanh(scores / soft_cap)
                 if mask is not None:
                     part = _by_group(mask[rows][..., :length], groups)
                     is_boolean = part.dtype == bool
                     scores = np.where(part, scores, -np.inf) if is_boolean else scores + part
-                if causal:
-                    visible = np.tri(scores.shape[-2], length, length - tokens + start, bool)
+                if causal or window:
+                    places = length - tokens + start + np.arange(scores.shape[-2])
+                    behind = places[:, None] - np.arange(length)
+                    visible = ((behind >= 0) | (not causal)) & (abs(behind) < (window or np.inf))
                     scores = np.where(visible, scores, -np.inf)
                 store(_masked_softmax(scores) @ values, _by_group(out[rows], groups))
         return out
@@ -121,8 +199,72 @@ class Compute:
     @quietly
     def scatter_rows(self, rows: Array, indices: Array, out: Array = NEW) -> Array:
         check_range("indices", indices, range(-out.shape[-2], out.shape[-2]))
-        out[..., indices, :] = rows.astype(out.dtype, copy=False)
+        matrices = [each[..., None] for each in np.indices(out.shape[:-2], sparse=True)]
+        out[*matrices, indices] = rows.astype(out.dtype, copy=False)
         return out
+
+    def gather_along(self, x: Array, indices: Array, axis: int = -1, out: Array = NEW) -> Array:
+        check_range("indices", indices, range(-x.shape[axis], x.shape[axis]))
+        return store(np.take_along_axis(x, indices, axis), out)
+
+    def concat(self, axis: int, *arrays: Array, out: Array = NEW) -> Array:
+        return np.concatenate(arrays, axis, out=out, casting="unsafe")
+
+    @quietly
+    def quantize_rows(self, x: Array, format: str, out: Array = NEW) -> Array:
+        return store(encode(x, format), out)
+
+    @quietly
+    def conv2d(
+        self,
+        x: Array,
+        weight: Array,
+        bias: Array | None,
+        window: Window,
+        groups: int,
+        activation: Expression | None,
+        out: Array = NEW,
+    ) -> Array:
+        filters = _by_group(working(weight, out), groups)
+        total = np.zeros((len(x), *filters.shape[:2], math.prod(out.shape[2:])), filters.dtype)
+        for tap, pixels in _taps(working(x, out), window, 0):
+            total += filters[..., *tap] @ pixels.reshape(len(x), groups, -1, total.shape[-1])
+        bias = None if bias is None else bias[:, None, None]
+        return finish(total.reshape(out.shape), bias, activation, None, out)
+
+    @quietly
+    def pool2d(self, kind: str, x: Array, window: Window, out: Array = NEW) -> Array:
+        """`kind` is "max", "mean", or "mean_inside", which leaves padding out of the count."""
+
+        def combined(combine: Any, images: Array, padding: Any) -> Array:
+            return reduce(combine, (pixels for _, pixels in _taps(images, window, padding)))
+
+        x = working(x, out)
+        if kind == "max":
+            return store(combined(np.maximum, x, -np.inf if is_float(x.dtype) else x.min()), out)
+        inside = combined(np.add, np.ones(x.shape[2:], x.dtype), int(kind == "mean"))
+        return store(combined(np.add, x, 0) / inside, out)
+
+
+def _standardize(
+    x: Array, weight: Array | None, bias: Array | None, eps: float, axis: int, out: Array
+) -> Array:
+    x = x.swapaxes(axis, -1)
+    normed = x / np.sqrt(np.mean(x * x, -1, keepdims=True) + eps)
+    normed = normed if weight is None else normed * working(weight, out)
+    finish(normed, bias, None, None, out.swapaxes(axis, -1))
+    return out
+
+
+def _taps(images: Array, window: Window, padding: Any) -> Iterator[tuple[tuple[int, ...], Array]]:
+    """For each place in the window, the pixel that it meets at every position."""
+    padded = np.pad(
+        images, [(0, 0)] * (images.ndim - 2) + [*window.padding], constant_values=padding
+    )
+    (down, across), (height, width) = window.stride, window.positions(images.shape)
+    for tap in np.ndindex(window.size):
+        top, left = np.multiply(tap, window.dilation)
+        yield tap, padded[..., top::down, left::across][..., :height, :width]
 
 
 def _by_group(x: Array, groups: int) -> Array:

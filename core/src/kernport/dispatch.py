@@ -1,55 +1,73 @@
 """Carries a checked call to its backend, or to whoever is intercepting calls."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
-from kernport.arguments import check_out, is_aligned, is_dense, overlap
+from kernport.arguments import as_destination, check_out, is_aligned, is_dense, is_same, overlap
 from kernport.backend import Backend
 from kernport.calls import ARRAY_TYPES, IN_PLACE, Call
 from kernport.devices import HOST, Array, DeviceArray, common_device, device_of, move, transfer
 from kernport.dtypes import DType
 from kernport.errors import InvalidArgument, ShapeError
 from kernport.routing import current_route
-from kernport.views import Shape, View
+from kernport.views import Shape, View, reshaped_strides
 
 Handler = Callable[[Call], Array]
 
-_interceptor: ContextVar[Handler | None] = ContextVar("interceptor", default=None)
+interceptor: ContextVar[Handler | None] = ContextVar("interceptor", default=None)
 
 
 def dispatch(
-    operation: str, arguments: tuple[Any, ...], shape: Shape, dtype: DType, out: Array | None
+    operation: str,
+    arguments: tuple[Any, ...],
+    shape: Shape,
+    dtype: DType,
+    out: Array | None,
+    updatable: Sequence[Array] = (),
 ) -> Array:
     """Perform an operation whose arguments are checked and whose result has this shape and dtype.
 
-    Copies stand in for an `out` that breaks the contract in `Compute`.
+    Copies stand in for an `out` that breaks the contract in `Compute`. `out` may be one of the
+    `updatable` arguments, each element of which is needed only for the result in its own place.
     """
     if out is not None:
-        check_out(out, shape, dtype)
+        check_out(out := as_destination(out), shape, dtype)
         dtype = out.dtype
         if operation in IN_PLACE:
             arguments = tuple(_copy(x) if overlap(x, out) else x for x in arguments)
-        elif not is_dense(out) or any(overlap(x, out) for x in arguments):
+        elif not is_dense(out) or _clashes(arguments, updatable, out):
             return _copy(dispatch(operation, arguments, shape, dtype, None), out)
-    return (_interceptor.get() or _execute)(Call(operation, arguments, shape, dtype, out))
+    return (interceptor.get() or _execute)(Call(operation, arguments, shape, dtype, out))
+
+
+def _clashes(arguments: tuple[Any, ...], updatable: Sequence[Array], out: Array) -> bool:
+    harmless = sum(overlap(x, out) and is_same(x, out) for x in updatable)
+    return sum(overlap(x, out) for x in arguments) > harmless
+
+
+def reshape(x: Array, shape: Shape) -> Array:
+    """`x.reshape(shape)`, with any copy made by an operation, so that a replay makes it again."""
+    if reshaped_strides(x.shape, x.strides, shape, x.dtype.itemsize) is None:
+        x = _copy(x)
+    return x.reshape(shape)
 
 
 @contextmanager
-def intercepting(handler: Handler) -> Iterator[None]:
+def intercepting(handler: Handler | None) -> Iterator[None]:
     """Within this thread or task, give each call to the handler instead of running it."""
-    token = _interceptor.set(handler)
+    token = interceptor.set(handler)
     try:
         yield
     finally:
-        _interceptor.reset(token)
+        interceptor.reset(token)
 
 
 def intercepted() -> bool:
-    return _interceptor.get() is not None
+    return interceptor.get() is not None
 
 
 def _execute(call: Call) -> Array:

@@ -57,3 +57,13 @@ def floating(dtype: DType) -> DType:
 def widened(dtype: DType) -> DType:
     """The dtype in which such values are computed: narrow floats are stored, never summed."""
     return FLOAT32 if is_float(dtype) and dtype.itemsize < 4 else dtype
+
+
+def summed(dtype: DType) -> DType:
+    """The dtype of a sum of such values: small integers widen, as in NumPy."""
+    return dtype if is_float(dtype) else np.ones(1, dtype).sum().dtype
+
+
+def scaled(dtype: DType, factor: float) -> DType:
+    """The dtype of such values times a Python number. A factor of 0 or 1 changes nothing."""
+    return dtype if is_float(dtype) or factor in (0, 1) else np.result_type(dtype, factor)

@@ -5,11 +5,9 @@ from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from kernport.errors import InvalidArgument, unknown
+from kernport.primitives import PRIMITIVES
 
 T = TypeVar("T")
-
-#: Each primitive means what the NumPy function of that name means. The value is its arity.
-PRIMITIVES = {"add": 2, "subtract": 2, "multiply": 2, "divide": 2, "negative": 1, "exp": 1}
 
 _interned: WeakValueDictionary[tuple[Any, ...], "Expression"] = WeakValueDictionary()
 
@@ -29,11 +27,11 @@ class Expression:
             arity = operands[0] + 1
         elif name == "constant":
             arity, operands = 0, (float(operands[0]).hex(),)  # As text, -0.0 differs from 0.0.
-        elif PRIMITIVES.get(name) == len(operands):
+        elif name in PRIMITIVES and PRIMITIVES[name].arity == len(operands):
             operands = tuple(x if isinstance(x, cls) else cls("constant", x) for x in operands)
             arity = max(operand.arity for operand in operands)
         elif name in PRIMITIVES:
-            raise InvalidArgument(f"{name} takes {PRIMITIVES[name]} operands, not {len(operands)}")
+            raise InvalidArgument(f"{name} does not take {len(operands)} operands")
         else:
             raise InvalidArgument(unknown("primitive", name, PRIMITIVES))
         expression = super().__new__(cls)
@@ -65,6 +63,14 @@ class Expression:
             else:
                 known[term] = apply(term.name, *(known[operand] for operand in term.operands))
         return known[self]
+
+    def __call__(self, *inputs: "Expression") -> "Expression":
+        """The formula with other formulas in place of its inputs."""
+        return self.evaluate(inputs, lambda number: Expression("constant", number), Expression)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        operands = map(float.fromhex, self.operands) if self.name == "constant" else self.operands
+        return Expression, (self.name, *operands)
 
     def __repr__(self) -> str:
         steps: list[str] = []

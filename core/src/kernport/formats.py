@@ -58,3 +58,7 @@ def find_format(name: str) -> Format:
         return FORMATS[str(name).lower()]
     except KeyError:
         raise InvalidArgument(unknown("format", name, FORMATS)) from None
+
+
+#: The formats that `gguf.quants` can write.
+WRITABLE = "f32", "f16", "bf16", "q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "tq1_0", "tq2_0", "mxfp4"

@@ -31,6 +31,7 @@ def describe(function: Callable[..., Any], *arguments: Any, **options: Any) -> C
 
 def which(operation: str, *arguments: Any, **options: Any) -> str:
     """The name of the backend that would run `kernport.<operation>(*arguments, **options)`."""
+    operation = {"quantize": "quantize_rows"}.get(operation, operation)
     if operation not in operations.__all__:
         raise InvalidArgument(unknown("operation", operation, operations.__all__))
     call = describe(getattr(operations, operation), *arguments, **options)

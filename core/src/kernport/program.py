@@ -5,7 +5,7 @@ from functools import partial
 from itertools import groupby
 
 from kernport.arguments import is_aligned
-from kernport.backend import Backend
+from kernport.backend import Backend, Recording
 from kernport.calls import ARRAY_TYPES, Call
 from kernport.devices import device_of
 from kernport.dispatch import run
@@ -22,6 +22,7 @@ class Program:
         route = current_route()
         bound = [(route.choose(call), call) for call in calls if 0 not in call.shape]
         self.steps: list[Callable[[], None]] = []
+        self.recordings: list[Recording] = []
         for recorder, group in groupby(bound, lambda pair: _recorder(*pair)):
             if recorder is None:
                 self.steps += [
@@ -33,6 +34,7 @@ class Program:
             for _, call in group:
                 method = getattr(recorder, call.operation)
                 recording.capture(partial(method, *call.arguments, out=call.out))
+            self.recordings.append(recording)
             self.steps.append(recording.replay)
 
     def run(self) -> None:

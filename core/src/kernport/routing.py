@@ -14,7 +14,7 @@ from kernport.errors import SettingError, Unsupported, unknown
 from kernport.plugins import backends
 from kernport.settings import settings
 
-_MAX_REMEMBERED = 4096
+MAX_REMEMBERED = 4096
 
 
 class Route:
@@ -27,12 +27,13 @@ class Route:
     def __init__(self, preferred: Iterable[Backend], named: bool) -> None:
         self.backends = tuple(dict.fromkeys([*preferred, FALLBACK]))
         self._named = named
+        self.shortcuts: dict[Hashable, Any] = {}
         self._choices: dict[Hashable, Backend] = {}
 
     def choose(self, call: Call) -> Backend:
         signature = call.signature()
         if (choice := self._choices.get(signature)) is None:
-            if len(self._choices) >= _MAX_REMEMBERED:
+            if len(self._choices) >= MAX_REMEMBERED:
                 self._choices.clear()
             choice = self._choices[signature] = next(
                 backend

@@ -11,7 +11,8 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from kernport.dtypes import DType
 from kernport.errors import OutOfRange, ShapeError, Unsupported
-from kernport.expressions import PRIMITIVES, Expression
+from kernport.expressions import Expression
+from kernport.primitives import PRIMITIVES
 
 Shape: TypeAlias = tuple[int, ...]
 

@@ -6,8 +6,8 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from kernport.arguments import as_array, as_integer
-from kernport.errors import DTypeError, ShapeError, Unsupported
+from kernport.arguments import as_integer
+from kernport.errors import DTypeError, ShapeError
 from kernport.formats import find_format
 
 T = TypeVar("T")
@@ -78,34 +78,13 @@ class Weights:
         return f"Weights({self.format!r}, {self.shape})"
 
 
-def quantize(matrix: Any, format: str) -> Weights:
-    """Store a matrix in a block format such as "q4_0" or "q8_0", or as "f32", "f16" or "bf16"."""
-    layout = find_format(format)
-    values = np.asarray(as_array("matrix", matrix))
-    if values.ndim != 2:
-        raise ShapeError(f"quantize needs a matrix, not shape {values.shape}")
-    layout.row_bytes(values.shape[1])
-    if layout.name in _NUMPY_FORMATS:
-        data = values.astype(_NUMPY_FORMATS[layout.name], order="C")
-    elif values.size == 0:
-        data = np.empty(0, np.uint8)
-    else:
-        from gguf import quants
+def encode(values: NDArray[Any], format: str) -> NDArray[np.uint8]:
+    """Rows of values as a format's bytes."""
+    if format in _NUMPY_FORMATS:
+        return values.astype(_NUMPY_FORMATS[format], order="C").view(np.uint8)
+    from gguf import quants
 
-        try:
-            with np.errstate(invalid="ignore"):
-                values = np.ascontiguousarray(values, np.float32)
-                data = quants.quantize(values, _ggml_type(layout.name))
-        except NotImplementedError:
-            raise Unsupported(f"{layout.name} can be read but not written") from None
-    return Weights(layout.name, values.shape, _frozen(data))
-
-
-def dequantize(weights: Weights) -> NDArray[np.float32]:
-    """The values that the weights stand for, as a float32 matrix."""
-    if not isinstance(weights, Weights):
-        raise DTypeError(f"dequantize needs Weights, not {type(weights).__name__}")
-    return weights.decode(slice(None))
+    return quants.quantize(np.ascontiguousarray(values, np.float32), _ggml_type(format))
 
 
 def _as_matrix_shape(shape: Any) -> tuple[int, int]:

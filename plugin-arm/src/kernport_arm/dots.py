@@ -32,7 +32,7 @@ class WideningDot(SignedDot):
     def steps(
         self, sums: Sums, panels: Sequence[Sequence[Value]], rows: Sequence[Iterator[Value]]
     ) -> Sums:
-        safe_steps = 32767 // (min(2**self.bits - 1, 128) * 127)
+        safe_steps = 1 if self.bits > 8 else 32767 // (min(2**self.bits - 1, 128) * 127)
         empty = [[zeros(8, i16)] * len(panels)] * len(rows)
         for first in range(0, len(panels[0]), safe_steps):
             short = super().steps(empty, [each[first:][:safe_steps] for each in panels], rows)

@@ -11,7 +11,6 @@ from itertools import product
 from kernport_arm.dots import QuadDot
 from kernport_arm.instructions import SEGMENT, in_each_segment, smmla
 from kernport_arm.signed import SignedPacking
-from kernport_jit.kernels.formats import GROUP
 from kernport_jit.kernels.tiles import Accumulators, Sums
 from kernport_jit.kernels.unpacked import Unpacked
 from kernport_jit.language import (
@@ -51,9 +50,9 @@ class OctetDot(QuadDot):
 
 @dataclass(frozen=True)
 class MatrixPacking(SignedPacking):
-    def unpack(self, block: Pointer) -> list[Value]:
+    def unpack(self, scale: Value, levels: list[Value]) -> list[Value]:
         """Ends with the scale and its offset again, as squares. Only `sweep` reads those."""
-        vectors = super().unpack(block)
+        vectors = super().unpack(scale, levels)
         return [*vectors, *(concatenate(_to_squares(each, each)) for each in vectors[:2])]
 
     def accumulate(
@@ -92,7 +91,7 @@ class MatrixPacking(SignedPacking):
 
     def _side_by_side(self, *records: Pointer) -> list[Value]:
         """For each step, eight activations of one record and then of the other."""
-        starts = range(0, GROUP, SEGMENT)
+        starts = range(0, self.block, SEGMENT)
         loaded = [[(each + start).view(i64).load(2) for each in records] for start in starts]
         return [self._everywhere(step.view(i8)) for rows in loaded for step in transpose(rows)]
 

@@ -21,8 +21,8 @@ class SignedPacking(QuantizedPacking):
     def keeps_zero(self) -> bool:
         return self.format.bits < 8
 
-    def unpack(self, block: Pointer) -> list[Value]:
-        return self._plain.unpack(block)
+    def unpack(self, scale: Value, levels: list[Value]) -> list[Value]:
+        return self._plain.unpack(scale, levels)
 
     def sweep(self, weights: Unpacked, x: Pointer, blocks: Value, results: Pointer) -> None:
         self._plain.sweep(weights, x, blocks, results)
@@ -31,7 +31,7 @@ class SignedPacking(QuantizedPacking):
         self, totals: Sums, panels: Sequence[Sequence[Value]], records: Sequence[Pointer]
     ) -> Sums:
         """For a few rows. It adds back what `unpack` subtracted, and LLVM drops both."""
-        zero = self.format.zero if self.keeps_zero else 0
+        zero = self.panels.zero if self.keeps_zero else 0
         codes = [[*panel[:2], *(weights + zero for weights in panel[2:])] for panel in panels]
         return super().accumulate(totals, codes, records)
 

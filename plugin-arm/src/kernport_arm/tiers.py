@@ -1,5 +1,6 @@
 """The instruction sets, from the least capable to the most."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from kernport_arm.dots import QuadDot, WideningDot
@@ -9,7 +10,17 @@ from kernport_arm.signed import SignedPacking
 from kernport_jit import Dot, Isa, Tile
 from kernport_jit.kernels.formats import BlockFormat
 from kernport_jit.kernels.packing import Packing
-from kernport_jit.language import Type, as_value, i32, intrinsic
+from kernport_jit.language import (
+    Type,
+    Value,
+    as_value,
+    concatenate,
+    constant,
+    i32,
+    intrinsic,
+    split,
+    u8,
+)
 
 #: The lengths for which SVE is used. At 128 bits it has nothing over NEON.
 SVE_BITS = 256, 512
@@ -40,6 +51,12 @@ class Tier(Isa):
 
     def float_packing(self, element: Type) -> Packing:
         return FmlaPacking(element, self.lanes, self.float_tile)
+
+    def lookup(self, table: Sequence[int], codes: Value) -> Value:
+        """NEON's tbl, eight or sixteen bytes at a time."""
+        entries, parts = constant(u8.times(16), table), split(codes, min(codes.lanes, 16))
+        name = f"llvm.aarch64.neon.tbl1.v{parts[0].lanes}i8"
+        return concatenate([intrinsic(name, part.type, entries, part) for part in parts])
 
     def relax(self) -> None:
         """`yield` does nothing on a core with one thread, while `isb` really waits."""

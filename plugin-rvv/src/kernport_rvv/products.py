@@ -68,8 +68,8 @@ class WideningPacking(QuantizedPacking):
 
     dot: WideningDot
 
-    def unpack(self, block: Pointer) -> list[Value]:
-        scale, _, *operands = super().unpack(block)
+    def unpack(self, scale: Value, levels: list[Value]) -> list[Value]:
+        scale, _, *operands = super().unpack(scale, levels)
         return [scale, *operands]
 
     def accumulate(
@@ -93,7 +93,7 @@ class WideningPacking(QuantizedPacking):
         for block in loop(blocks):
             records, panels = self.records(x, block, rows), weights[block]
             sums = Accumulators([[self._first(record)] * panel_count for record in records])
-            for step in loop(0, GROUP, _UNROLL):
+            for step in loop(0, self.block, _UNROLL):
                 operands = [panel.place(1) + step * lanes for panel in panels]
                 sums.sums = self.dot.block(
                     sums.sums,

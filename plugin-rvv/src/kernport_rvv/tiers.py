@@ -64,6 +64,7 @@ def tier(vector_bits: int, zvfh: bool) -> Tier:
         attention_tile=Tile(4, 3) if vector_bits <= 256 else Tile(8, 1),
         streams=1,
         few_rows=1,
+        queries_together=1,
     )
 
 

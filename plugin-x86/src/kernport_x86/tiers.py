@@ -1,10 +1,17 @@
 """The instruction sets, from the least capable to the most."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from kernport_jit import Dot, Isa, Tile
-from kernport_jit.language import intrinsic
+from kernport_jit.language import Value, concatenate, constant, intrinsic, split, u8
 from kernport_x86.dots import ByteDot, VnniDot, WordDot
+
+_PSHUFB = {
+    16: "llvm.x86.ssse3.pshuf.b.128",
+    32: "llvm.x86.avx2.pshuf.b",
+    64: "llvm.x86.avx512.pshuf.b.512",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +27,13 @@ class Tier(Isa):
         if {"avxvnni", "avx512vnni"} & set(self.needs):
             return VnniDot(self.integer_tile)
         return ByteDot(self.integer_tile, bits) if bits < 7 else WordDot(self.integer_tile)
+
+    def lookup(self, table: Sequence[int], codes: Value) -> Value:
+        """pshufb, which looks up within each 16 bytes of a register."""
+        bytes = min(codes.lanes, 4 * self.lanes)
+        entries = constant(u8.times(bytes), [*table] * (bytes // 16))
+        parts = [intrinsic(_PSHUFB[bytes], entries.type, entries, x) for x in split(codes, bytes)]
+        return concatenate(parts)
 
     def relax(self) -> None:
         intrinsic("llvm.x86.sse2.pause", None)

@@ -40,8 +40,8 @@ def test_a_graph_is_one_step_until_an_operation_cannot_be_recorded():
     x = normal(9, 64)
     with kp.using("portable"):
         assert len(jit(block).compile(x).program.steps) == 1
-        split = jit(lambda x: block(kp.gemm(block(x), np.eye(64, dtype=np.float32))))
-        assert len(split.compile(x).program.steps) == 3
+        split = jit(lambda x: block(kp.gemm(block(x), np.eye(64)).astype(np.float32)))
+        assert len(split.compile(x).program.steps) == 4
         assert nmse(split(x), block(block(x))) < 1e-10
 
 

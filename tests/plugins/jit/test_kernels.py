@@ -1,10 +1,12 @@
 """Seeded shapes and strides against the fallback, beyond the conformance suite's fixed table."""
 
+import gguf
 import numpy as np
+import numpy as npst
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from hypothesis.extra import numpy as npst
+from hypothesis.extra import gguf
 
 import kernport as kp
 from tests.helpers import backend_names, nmse, normal
@@ -73,6 +75,91 @@ def test_attention(name, data, tokens, keys, group, causal):
     assert error(name, "attention", q, k, v, causal, lengths=lengths) < 1e-10
 
 
+@given(st.data(), npst.array_shapes(max_dims=4, max_side=13))
+def test_reductions_and_norms(name, data, shape):
+    x, axis = data.draw(strided(shape)), data.draw(st.integers(-len(shape), len(shape) - 1))
+    x = x.transpose(data.draw(st.permutations(range(x.ndim))))
+    axes = data.draw(st.none() | npst.valid_tuple_axes(x.ndim))
+    with kp.using(name):
+        for ours, theirs in (kp.max, np.max), (kp.min, np.min):
+            np.testing.assert_array_equal(ours(x, axes), theirs(x, axes), strict=True)
+        for ours, theirs in (kp.sum, np.sum), (kp.mean, np.mean):
+            assert nmse(ours(x + 5, axes, True), theirs(x + 5, axes, float, None, True)) < 1e-10
+        np.testing.assert_array_equal(kp.argmax(x, axis), x.argmax(axis), strict=True)
+        k = data.draw(st.integers(0, x.shape[axis]))
+        assert (kp.top_k(x, k, axis)[0] == -np.sort(-x, axis).take(range(k), axis)).all()
+    for operation in "log_softmax", "l2_norm", "layer_norm":
+        assert error(name, operation, x, axis=axis) < 1e-10
+
+
+@given(
+    st.data(),
+    npst.mutually_broadcastable_shapes(signature="(m,k),(k,n)->(m,n)", max_dims=2, max_side=3),
+    st.tuples(*[st.integers(1, 3) | st.integers(1, 90)] * 3),
+)
+def test_gemm(name, data, shapes, sizes):
+    (m, k, n), stacks = sizes, [shape[:-2] for shape in shapes.input_shapes]
+    a, b = (
+        data.draw(strided(stack + shape) | strided(stack + shape[::-1]).map(np.matrix_transpose))
+        for stack, shape in zip(stacks, [(m, k), (k, n)], strict=True)
+    )
+    assert error(name, "gemm", a + 1, b + 1) < 1e-10
+    assert error(name, "gemm", a, b, normal(m, 1) + 9, 0.5, 2) < 1e-10
+    assert error(name, "gemm", *((x * 40).astype(np.int8) for x in (a, b))) == 0
+
+
+@given(st.data(), st.integers(1, 3), st.integers(1, 3), st.integers(1, 3))
+def test_convolution_and_pooling(name, data, groups, channels, outputs):
+    def pair(most, least=1):
+        return data.draw(st.tuples(*[st.integers(least, most)] * 2))
+
+    size, stride, dilation, padding = pair(4), pair(5), pair(3), (pair(3, 0), pair(3, 0))
+    x = data.draw(strided((2, groups * channels, *pair(40, 10))))
+    weight = data.draw(strided((groups * outputs, channels, *size)))
+    assert error(name, "conv2d", x, weight, None, stride, padding, dilation, groups) < 1e-10
+    padding = tuple(each // 2 for each in size)
+    assert error(name, "max_pool2d", x, size, stride, padding) == 0
+    assert error(name, "avg_pool2d", x, size, stride, padding, data.draw(st.booleans())) < 1e-10
+
+
+@settings(max_examples=15)
+@given(st.tuples(*[st.integers(22, 45)] * 2), st.integers(16, 35), st.integers(0, 2))
+def test_winograd(name, size, channels, padding):
+    x, weight = normal(2, channels, *size), normal(17, channels, 3, 3)
+    assert 0 < error(name, "conv2d", x, weight, normal(17), padding=padding) < 1e-8
+
+
+@pytest.mark.parametrize("format", ["q4_0", "q4_1", "q5_0", "q5_1", "q8_0"])
+def test_quantizing_gives_the_bytes_that_gguf_does(name, format):
+    scales = np.float32(10) ** np.arange(-12, 4).repeat(50)[:, None]
+    x = np.concatenate([normal(800, 256) * scales, (normal(800, 256) * 20).round() / 4]).astype("f")
+    x[0], x[1], x[2, :64] = 0, 3, -1
+    with kp.using(name):
+        assert kp.which("quantize", x, format) == name
+        found = kp.quantize(x, format).data
+    assert (found == gguf.quantize(x, gguf.GGMLQuantizationType[format.upper()])).all()
+
+
+def test_a_product_may_update_its_addend_in_place(name):
+    with kp.using(name):
+        for rows in 1, 3, 40:
+            a, b, c = normal(rows, 50), normal(50, 70), normal(rows, 70)
+            wanted = 2 * a.astype(float) @ b + 3 * c
+            assert nmse(kp.gemm(a, b, alpha=2, beta=3, out=c), wanted) < 1e-10
+
+
+@pytest.mark.slow
+def test_arrays_past_two_to_the_31(name):
+    x = np.ones(2**31 + 77, np.float16)
+    x[-5] = 3
+    with kp.using(name):
+        assert (kp.argmax(x), kp.top_k(x, 1)[1][0]) == (2**31 + 72,) * 2
+        assert kp.sum(x, out=np.empty((), np.float32)) == pytest.approx(x.size, rel=1e-6)
+        assert kp.add(x, 1, out=x)[-6:-3].tolist() == [2, 4, 2]
+        rows = kp.gemv(x[77:].reshape(-1, 1024), np.ones(1024, np.float32))
+        assert rows[-2:].tolist() == [2048, 2050]
+
+
 def test_the_extreme_bytes_of_q8_0_sum_exactly(name):
     blocks = np.empty((2, 8, 34), np.int8)
     blocks[..., :2] = np.float16([1]).view(np.int8)
@@ -91,6 +178,12 @@ def test_results_do_not_depend_on_the_number_of_threads(name, restore_threads):
     def results(threads):
         kp.set_threads(threads)
         found = kp.linear(x, w), kp.linear(x[0], w), kp.softmax(x), kp.attention(q, q, q, True)
+        found += (
+            kp.sum(q),
+            kp.gemm(x.T, x),
+            kp.attention(q[:, :, :1], q, q),
+            kp.conv2d(q, q[..., :3, :3]),
+        )
         return [each.tobytes() for each in found]
 
     with kp.using(name):
@@ -102,7 +195,7 @@ def test_what_has_no_kernel_is_declined_with_a_reason(name):
     wide = normal(1, 1, 2, 300)
     for operation, arguments, reason in [
         (kp.softmax, [np.ones(3)], "no kernel for float64"),
-        (kp.linear, [normal(32), kp.quantize(normal(1, 32), "q5_1")], "no kernel for q5_1"),
+        (kp.linear, [normal(256), kp.quantize(normal(1, 256), "tq2_0")], "no kernel for tq2_0"),
         (kp.gather_rows, [normal(3, 3), np.uint8([1])], "no kernel for uint8 indices"),
         (kp.attention, [wide] * 3, "wider than 256"),
     ]:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import kernport as kp
 from kernport.conformance import CASES, check_case
-from kernport.expressions import PRIMITIVES
+from kernport.primitives import PRIMITIVES
 from kernport_jit.backend import Portable
 from kernport_jit.prebuilt.backend import PrebuiltBackend
 from kernport_jit.prebuilt.build import build_libraries
@@ -33,8 +33,8 @@ def test_it_passes_every_case_that_the_compiling_backend_does(backend):
 
 def applications(operands):
     return st.one_of(
-        st.builds(kp.Expression, st.just(name), *[operands] * arity)
-        for name, arity in PRIMITIVES.items()
+        st.builds(kp.Expression, st.just(name), *[operands] * PRIMITIVES[name].arity)
+        for name in ("add", "multiply", "divide", "negative", "maximum", "exp", "tanh", "where")
     )
 
 

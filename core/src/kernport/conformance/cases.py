@@ -8,12 +8,32 @@ import numpy as np
 from kernport.conformance.inputs import Input, floats, given, integers, planted, weights
 
 FLOATS = "float32", "float16", "bfloat16"
-FORMATS = "f32", "f16", "bf16", "q4_0", "q8_0", "q4_1", "q5_0"
+FORMATS = "f32", "f16", "bf16", "q4_0", "q8_0"
+MORE_FORMATS = [
+    "q4_1",
+    "q5_0",
+    "q5_1",
+    "q2_k",
+    "q3_k",
+    "q4_k",
+    "q5_k",
+    "q6_k",
+    "iq4_nl",
+    "iq4_xs",
+    "mxfp4",
+]
 LAYOUTS = "gaps", "rows", "flipped", "transposed"
 
 #: The largest normalized mean squared error, by the least precise dtype or format in a case.
 TOLERANCES = {"float16": 1e-6, "f16": 1e-6, "bfloat16": 1e-5, "bf16": 1e-5, "f32": 1e-10}
 FULL_PRECISION, BLOCK_QUANTIZED = 1e-10, 1e-4
+
+WINOGRAD = 1e-8
+
+_UNARY = """neg abs reciprocal sqrt rsqrt exp log sin cos tanh erf sigmoid softplus
+    relu leaky_relu silu gelu"""
+_BINARY = """add subtract multiply minimum maximum less less_equal greater greater_equal equal
+    not_equal swiglu geglu"""
 
 
 class Case:
@@ -27,7 +47,7 @@ class Case:
         function: str,
         *arguments: Any,
         note: str = "",
-        exact: bool = False,
+        tolerance: float | None = None,
         hostile: dict[int | str, int] | None = None,
         **options: Any,
     ) -> None:
@@ -39,16 +59,16 @@ class Case:
         self.dtypes = {options.get("dtype", "float32"), *(x.dtype for x in inputs)}
         limits = [TOLERANCES.get(dtype, FULL_PRECISION) for dtype in self.dtypes]
         limits += [TOLERANCES.get(x.format, BLOCK_QUANTIZED) for x in inputs if x.format]
-        self.tolerance = FULL_PRECISION if exact else max(limits)
+        self.tolerance = max(limits) if tolerance is None else tolerance
 
     def __repr__(self) -> str:
         return self.name
 
 
 def _elementwise() -> Iterator[Case]:
-    for function in "add", "subtract", "multiply", "swiglu":
+    for function in _BINARY.split():
         yield Case(function, floats(3, 67), floats(3, 67))
-    for function in "negative", "exp", "sigmoid", "silu":
+    for function in _UNARY.split():
         yield Case(function, floats(131, scale=3))
     for dtype in FLOATS:
         yield Case("swiglu", floats(37, 1001, dtype=dtype), floats(37, 1001, dtype=dtype))
@@ -56,6 +76,15 @@ def _elementwise() -> Iterator[Case]:
         yield Case("add", floats(5, 3, 41, layout=layout), floats(5, 3, 41))
         yield Case("copy", floats(5, 3, 41, layout=layout))
         yield Case("copy", floats(41), out=floats(5, 3, 41, dtype="float16", layout=layout))
+    yield Case("gelu", floats(131, scale=3), approximate="tanh")
+    yield Case("pow", floats(3, 67), integers(67, start=-3, stop=4, dtype="float32"))
+    yield Case("pow", floats(131), 1.7)
+    yield Case("clamp", planted(floats(131), 5, np.nan), -0.5, floats(131, scale=0.1))
+    yield Case("where", integers(3, 67, stop=2, dtype="bool"), floats(67), 2.0)
+    yield Case("concat", floats(3, 5), floats(3, 41, layout="gaps"), floats(3, 1), axis=1)
+    for dtype in "float32", "float16", "int8":
+        yield Case("transpose", floats(75, 131, dtype=dtype, scale=20))
+    yield Case("transpose", floats(9, 3, 20), axes=(1, 2, 0))
     yield Case("divide", floats(9, 23), 3.0)
     yield Case("add", floats(), floats())
     yield Case("add", floats(2, 1, 5, 1, 19), floats(3, 1, 4, 1))
@@ -65,7 +94,7 @@ def _elementwise() -> Iterator[Case]:
     yield Case("swiglu", given([-1e5, -90, 0, 90, np.nan]), floats(5), note="at the limits")
     for dtype in FLOATS[1:]:
         yield Case("cast", floats(3, 77), dtype=dtype)
-        yield Case("cast", floats(3, 77, dtype=dtype), dtype="float32", exact=True)
+        yield Case("cast", floats(3, 77, dtype=dtype), dtype="float32", tolerance=FULL_PRECISION)
 
 
 def _normalization() -> Iterator[Case]:
@@ -87,6 +116,81 @@ def _normalization() -> Iterator[Case]:
     yield Case("softmax", planted(floats(3, 45), np.s_[:, 5:], -np.inf), note="with -inf")
 
 
+def _along_axes() -> Iterator[Case]:
+    for axis, length in (-1, 45), (1, 19):
+        x, vector = floats(3, 19, 45), floats(length)
+        yield Case("log_softmax", x, axis=axis)
+        yield Case("l2_norm", x, axis=axis)
+        yield Case("rms_norm", x, vector, axis=axis)
+        yield Case("layer_norm", x, vector, vector, axis=axis)
+        yield Case("layer_norm", x, axis=axis)
+    yield Case("layer_norm", floats(5, 333, dtype="float16"), floats(333), floats(333))
+    for function in "sum", "mean", "max", "min", "argmax":
+        yield Case(function, floats(40_001))
+        yield Case(function, floats(2, 600, 37), axis=1, keepdims=True)
+        yield Case(function, floats(5, 3, 41, layout="gaps"), axis=-1)
+        yield Case(
+            function, planted(floats(5, 70), np.s_[2, 33::9], np.nan), axis=1, note="with NaN"
+        )
+    yield Case("sum", floats(4, 5, 6, 7), axis=(0, 2, 3))
+    yield Case(
+        "mean", given(np.full((2, 4096), 300), "float16"), axis=1, note="past float16's range"
+    )
+    ties = integers(3, 5000, stop=50, dtype="float32")
+    yield Case("argmax", ties, axis=1, note="with ties")
+    yield Case("top_k", planted(ties, (1, 77), np.nan), 130, note="with ties and a NaN")
+    yield Case("top_k", floats(19, 4), 19, axis=0)
+    for dtype in "float32", "float16", "int64":
+        x, indices = floats(5, 9, dtype=dtype, scale=20), integers(3, 9, start=-5, stop=5)
+        yield Case("gather_along", x, indices, axis=0, hostile={1: 5})
+
+
+def _formats() -> Iterator[Case]:
+    for format in MORE_FORMATS:
+        for rows in 1, 19:
+            yield Case("linear", floats(rows, 1280), weights(37, 1280, format))
+        yield Case(
+            "gather_rows", weights(5, 512, format), given([4, 0], "int32"), tolerance=FULL_PRECISION
+        )
+    for format in "q4_0", "q4_1", "q5_0", "q5_1", "q8_0":
+        x = planted(floats(40, 96, dtype="float16"), 3, 0)  # So few digits make many ties.
+        yield Case("quantize_rows", x, format, tolerance=0)
+
+
+def _fused_linear() -> Iterator[Case]:
+    for rows in 1, 21:
+        x, extras = floats(rows, 96), {"bias": floats(45), "residual": floats(rows, 45)}
+        for w in weights(45, 96, "q4_0"), floats(45, 96):
+            yield Case("linear", x, w, activation="relu", **extras)
+        matrices = [weights(128, 96, "q4_0"), weights(256, 96, "q4_0"), weights(5, 96, "q8_0")]
+        yield Case("shared_linear", x, *matrices)
+    experts = [weights(45, 96, "q8_0")] * 3
+    yield Case("expert_linear", floats(2, 5, 96), integers(2, 5, stop=3), *experts, hostile={1: 3})
+
+
+def _images() -> Iterator[Case]:
+    x = floats(2, 6, 13, 21)
+    yield Case("conv2d", x, floats(7, 6, 3, 3), floats(7), padding=1, activation="relu")
+    yield Case("conv2d", x, floats(8, 3, 2, 5), stride=(3, 2), padding=((0, 1), (2, 1)), groups=2)
+    yield Case("conv2d", x, floats(5, 6, 3, 3, layout="gaps"), stride=3, dilation=(2, 1))
+    yield Case("conv2d", x, floats(19, 6, 1, 1), floats(19))
+    yield Case(
+        "conv2d", floats(2, 6, 13, 21, dtype="float16", layout="flipped"), floats(7, 6, 2, 2)
+    )
+    for stride in 1, 2:
+        yield Case("conv2d", x, floats(6, 1, 3, 3), floats(6), stride=stride, padding=1, groups=6)
+    wide = floats(2, 17, 14, 37), floats(19, 17, 3, 3), floats(19)
+    yield Case("conv2d", *wide, padding=1, activation="relu", tolerance=WINOGRAD)
+    yield Case("conv1d", floats(1, 3, 9000), floats(4, 3, 5), stride=2, padding=2, dilation=3)
+    yield Case(
+        "max_pool2d", planted(x, (0, 1, 5, 5), np.nan), 3, stride=2, padding=1, note="with a NaN"
+    )
+    yield Case("max_pool1d", floats(2, 3, 99), 4, dilation=2)
+    yield Case("avg_pool2d", x, (2, 3))
+    yield Case("avg_pool2d", x, 3, stride=1, padding=1, count_padding=False)
+    yield Case("avg_pool1d", floats(2, 3, 99), 5, stride=2, padding=2)
+
+
 def _linear() -> Iterator[Case]:
     for format in FORMATS:
         for rows in 1, 2, 3, 4, 5, 17, 131:
@@ -104,7 +208,13 @@ def _linear() -> Iterator[Case]:
         for format, extremes in ("q8_0", [127, -127]), ("q4_0", [-8, 7]):
             matrix = np.resize(np.reshape(extremes, (2, 1)), (18, 1)) * np.ones(256)
             matrix[:, ::32] = extremes[0]
-            yield Case("linear", x, given(matrix, format=format), note="at full scale", exact=True)
+            yield Case(
+                "linear",
+                x,
+                given(matrix, format=format),
+                note="at full scale",
+                tolerance=FULL_PRECISION,
+            )
         for dtype in FLOATS:
             yield Case("linear", floats(rows, 77, dtype=dtype), floats(35, 77, dtype=dtype))
             yield Case("linear", floats(rows, 64, dtype=dtype), weights(35, 64, "q8_0"))
@@ -124,6 +234,29 @@ def _products() -> Iterator[Case]:
         yield Case("gemv", floats(33, 45, dtype=dtype), floats(45, dtype=dtype))
         yield Case("dot", floats(333, dtype=dtype), floats(333, dtype=dtype))
     yield Case("gemm", floats(2, 1, 5, 9), floats(3, 9, 7, layout="transposed"))
+    for rows in 1, 2, 7, 300:
+        for layout in "dense", "transposed":
+            a, b = floats(rows, 530, layout=layout), floats(530, 139, layout=layout)
+            yield Case("gemm", a, b, floats(139), alpha=0.5, beta=-2)
+    for dtype in FLOATS[1:]:
+        yield Case("gemm", floats(30, 45), floats(45, 19, dtype=dtype))
+    yield Case("gemm", floats(3, 4), floats(4, 5), given(np.full((3, 5), np.nan)), beta=0)
+    yield Case("gemm", floats(2, 33, 20), floats(20, 1))
+    yield Case(
+        "gemv", floats(33, 700, layout="transposed"), floats(700), floats(33), alpha=2, beta=3
+    )
+    yield Case("ger", floats(9), floats(41), floats(9, 41), alpha=-0.5)
+    octets = {"start": -128, "stop": 128, "dtype": "int8"}
+    yield Case("gemm", integers(2, 13, 77, **octets), integers(77, 35, **octets), tolerance=0)
+    lowest = given(np.full((9, 2100), -128), "int8"), given(np.full((2100, 9), -128), "int8")
+    yield Case("gemm", *lowest, tolerance=0, note="at full scale")
+    for x in floats(40_001), floats(77, layout="flipped"), floats(77, dtype="float16"):
+        yield from (Case(function, x) for function in ("nrm2", "asum", "iamax"))
+        yield from (Case("axpy", 0.5, x, x), Case("scal", -3, x))
+    yield Case("dot", floats(40_001, scale=0.01), given(np.ones(40_001)))
+    yield from (
+        Case("nrm2", floats(99, scale=scale), note=f"at {scale}") for scale in (1e30, 1e-30)
+    )
     large = given(np.full(4096, 300), "float16")
     yield Case("dot", large, large, out=floats(), note="past float16's range")
 
@@ -147,6 +280,8 @@ def _attention() -> Iterator[Case]:
         lengths = integers(2, start=257, stop=281, dtype="int32")
         yield Case("attention", q, kv, kv)
         yield Case("attention", q, kv, kv, causal=True, scale=0.3)
+        yield Case("attention", q, kv, kv, causal=True, window=60, soft_cap=2.0)
+        yield Case("attention", q, kv, kv, window=8)
         yield Case(
             "attention", q, cache, cache, causal=True, lengths=lengths, hostile={"lengths": 302}
         )
@@ -170,18 +305,35 @@ def _attention() -> Iterator[Case]:
 def _rows() -> Iterator[Case]:
     indices = integers(3, 5, start=-11, stop=11)
     for format in FORMATS:
-        yield Case("gather_rows", weights(11, 96, format), indices, exact=True, hostile={1: 11})
+        yield Case(
+            "gather_rows",
+            weights(11, 96, format),
+            indices,
+            tolerance=FULL_PRECISION,
+            hostile={1: 11},
+        )
     yield Case("gather_rows", floats(11, 45, layout="gaps"), indices, hostile={1: -12})
     yield Case("gather_rows", integers(11, 45, stop=99), integers(stop=11, dtype="int32"))
     positions = given([7, 0, -1, 3], "int32")
     for dtype in FLOATS:
         cache = floats(2, 3, 9, 45, dtype=dtype, layout="rows")
         yield Case("scatter_rows", floats(2, 3, 4, 45), positions, out=cache, hostile={1: 9})
+    own_places = given([[[1, 2]], [[8, 0]]], "int64")
+    yield Case("scatter_rows", floats(2, 3, 2, 19), own_places, out=floats(2, 3, 9, 19))
     yield Case("scatter_rows", floats(4, 19), positions, out=floats(9, 19, layout="gaps"))
 
 
-CASES = [
-    case
-    for group in (_elementwise, _normalization, _linear, _products, _rope, _attention, _rows)
-    for case in group()
-]
+_GROUPS = (
+    _elementwise,
+    _normalization,
+    _along_axes,
+    _linear,
+    _formats,
+    _fused_linear,
+    _products,
+    _rope,
+    _attention,
+    _rows,
+    _images,
+)
+CASES = [case for group in _GROUPS for case in group()]

@@ -6,9 +6,14 @@ from typing import Any, Literal
 
 import numpy as np
 
+from kernport.backend import FALLBACK
 from kernport.devices import Array
 from kernport.dtypes import as_dtype
+from kernport.formats import WRITABLE, find_format
+from kernport.operations.quantization import dequantize, quantize
+from kernport.routing import using
 from kernport.views import Shape
+from kernport.weights import Weights
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,18 @@ class Input:
     def draw(self, rng: np.random.Generator) -> Array:
         values = self.values(rng, self.shape) if self.values else rng.standard_normal(self.shape)
         return np.broadcast_to(values, self.shape).astype(as_dtype(self.dtype))
+
+    def draw_weights(self, rng: np.random.Generator) -> Weights:
+        """For a format that cannot be written: random bytes, with small, finite scales."""
+        format, (rows, columns) = find_format(str(self.format)), self.shape
+        if format.name in WRITABLE:
+            with using(FALLBACK):
+                return quantize(self.draw(rng), format.name)
+        count = rows * columns // format.block
+        blocks = rng.integers(0, 256, (64 * count, format.block_bytes), np.uint8)
+        sizes = abs(dequantize(Weights(format.name, (len(blocks), format.block), blocks))).max(1)
+        usual = np.flatnonzero((sizes > 0.01) & (sizes < 1))[:count]
+        return Weights(format.name, (rows, columns), blocks[usual])
 
     def __str__(self) -> str:
         layout = "" if self.layout == "dense" else f" {self.layout}"

@@ -12,10 +12,16 @@ from kernport.conformance import reference
 from kernport.conformance.cases import Case
 from kernport.conformance.guards import Guarded
 from kernport.conformance.inputs import Input
-from kernport.dispatch import intercepting
+from kernport.dispatch import intercepting, run
 from kernport.dtypes import as_dtype, is_float
-from kernport.inspection import describe
 from kernport.program import Program
+
+#: Functions whose arguments or results are not plain arrays, as ones whose are.
+_ADAPTED: dict[str, Callable[..., Any]] = {
+    "concat": lambda *arrays, axis: kp.concat(arrays, axis),
+    "top_k": lambda *arguments, **options: kp.top_k(*arguments, **options)[1],
+    "shared_linear": lambda *arguments: kp.concat(kp.shared_linear(*arguments), -1),
+}
 
 
 class Outcome(NamedTuple):
@@ -43,46 +49,61 @@ def check_case(backend: kp.Backend, case: Case) -> Outcome:
         return Outcome("failed", f"{type(error).__name__}: {error}")
 
 
-def example_call(case: Case) -> kp.Call:
-    """The call that a case makes, on host arrays."""
-    return _Trial(FALLBACK, case).describe()
+def example_calls(case: Case) -> list[kp.Call]:
+    """The calls that a case makes, on host arrays."""
+    return _Trial(FALLBACK, case).plan()
 
 
 class _Trial:
     def __init__(self, backend: kp.Backend, case: Case) -> None:
         self.backend, self.case = backend, case
-        self.function = getattr(kp, case.function)
+        self.function = _ADAPTED.get(case.function) or getattr(kp, case.function)
         self.rng = np.random.default_rng(zlib.crc32(case.name.encode()))
         self.guarded: dict[int | str, Guarded] = {}
         self.arguments, self.exact = dict(case.arguments), dict(case.arguments)
         for key, given in case.arguments.items():
             if isinstance(given, Input) and given.format:
-                self.arguments[key] = kp.quantize(given.draw(self.rng), given.format)
+                self.arguments[key] = given.draw_weights(self.rng)
                 self.exact[key] = kp.dequantize(self.arguments[key]).astype(np.float64)
             elif isinstance(given, Input):
                 self._place(key, given.shape, as_dtype(given.dtype), given.layout)
 
-    def describe(self) -> kp.Call:
+    def plan(self) -> list[kp.Call]:
+        """The function's calls, with each result that it would allocate set among guards."""
+        calls: list[kp.Call] = []
+
+        def note(call: kp.Call) -> kp.Array:
+            if call.out is None:
+                guarded = Guarded(self.backend.device, call.shape, call.dtype, "dense")
+                self.guarded[f"out {len(calls)}"], call = guarded, call._replace(out=guarded.array)
+            calls.append(call)
+            return call.out
+
         self._draw()
-        call: kp.Call = _apply(describe, self.arguments, self.function)
-        return call
+        with intercepting(note):
+            self.result = _apply(self.function, self.arguments)
+        return calls
 
     def run(self) -> Outcome:
-        call = self.describe()
-        if not self.backend.implements(call.operation):
-            return Outcome("skipped", f"it has no {call.operation}")
-        if reason := self.backend.declines(call):
-            return Outcome("skipped", reason)
-        if call.out is None:
-            self._place("out", call.shape, call.dtype, "dense")
+        calls = self.plan()
+        for call in calls:
+            if not self.backend.implements(call.operation):
+                return Outcome("skipped", f"it has no {call.operation}")
+            if reason := self.backend.declines(call):
+                return Outcome("skipped", reason)
 
-        _apply(self.function, self.arguments)
-        error = self._verify("called directly")
+        for call in calls:
+            run(self.backend, call.operation, call.arguments, call.out)
+        error = self._verify("called directly", self.result)
 
-        program = self._record()
+        program = Program(calls)
         self._draw()
         program.run()
-        error = max(error, self._verify("replayed on new inputs"))
+        error = max(error, self._verify("replayed on new inputs", self.result))
+
+        for _ in range(3):  # The third time takes the shortcut, if the backend offers one.
+            result = _apply(self.function, self.arguments)
+        error = max(error, self._verify("called repeatedly", result))
 
         for key, value in self.case.hostile.items():
             self._check_refusal(program, key, value)
@@ -100,28 +121,18 @@ class _Trial:
             else:
                 guarded.fill(np.array(-1).astype(guarded.array.dtype))
 
-    def _record(self) -> Program:
-        calls: list[kp.Call] = []
-
-        def note(call: kp.Call) -> kp.Array:
-            calls.append(call)
-            return call.out
-
-        with intercepting(note):
-            _apply(self.function, self.arguments)
-        return Program(calls)
-
-    def _verify(self, how: str) -> float:
+    def _verify(self, how: str, result: kp.Array) -> float:
         self._check_guards(how)
         exact = dict(self.exact)
         if self.case.function != "scatter_rows":
             exact.pop("out", None)
-        out = np.asarray(self.arguments["out"])
+        out = np.asarray(result)
         with np.errstate(all="ignore"):
-            wanted = np.broadcast_to(
-                _apply(getattr(reference, self.case.function), exact), out.shape
-            )
+            wanted = np.asarray(_apply(getattr(reference, self.case.function), exact), float)
+            wanted = np.broadcast_to(wanted, out.shape) if self.case.function == "copy" else wanted
             in_range = np.isfinite(wanted.astype(out.dtype).astype(np.float64))
+        if wanted.shape != out.shape:
+            raise _Mismatch(f"{how}, it gave shape {out.shape}, not {wanted.shape}")
         found = out.astype(np.float64)
         beyond = np.where(np.isnan(wanted), np.nan, np.copysign(np.inf, wanted))
         if not np.array_equal(found[~in_range], beyond[~in_range], equal_nan=True):
@@ -147,8 +158,9 @@ class _Trial:
     def _check_guards(self, how: str) -> None:
         self.backend.device.synchronize()
         for key, guarded in self.guarded.items():
-            if not guarded.untouched(except_elements=key == "out"):
-                damage = "wrote outside out" if key == "out" else f"changed its argument {key}"
+            is_out = str(key).startswith("out")
+            if not guarded.untouched(except_elements=is_out):
+                damage = "wrote outside out" if is_out else f"changed its argument {key}"
                 raise _Mismatch(f"{how}, it {damage}")
 
 

@@ -1,106 +1,229 @@
 """Elementwise operations: names for expressions. Operands broadcast, and may be Python numbers."""
 
+from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
+from kernport import primitives
 from kernport.arguments import as_array, broadcast
 from kernport.devices import Array
 from kernport.dispatch import dispatch
-from kernport.dtypes import DType, is_float, promote, widened
-from kernport.errors import DTypeError, InvalidArgument
+from kernport.dtypes import FLOAT32, DType, is_float, promote, widened
+from kernport.errors import DTypeError, InvalidArgument, unknown
 from kernport.expressions import Expression
+from kernport.shortcuts import operation
 
 _PYTHON_NUMBERS = (bool, int, float)
 
-_X, _Y = Expression.input(0), Expression.input(1)
-_ADD, _SUBTRACT, _MULTIPLY, _DIVIDE, _NEGATIVE = _X + _Y, _X - _Y, _X * _Y, _X / _Y, -_X
-_EXP = Expression("exp", _X)
-_SIGMOID = 1 / (1 + Expression("exp", -_X))
-_SILU = _X / (1 + Expression("exp", -_X))
-_SWIGLU = _SILU * _Y
+X, Y, Z = map(Expression.input, range(3))
+
+ACTIVATIONS = {
+    "relu": Expression("maximum", X, 0),
+    **{
+        name: Expression(name, X)
+        for name in ("sigmoid", "tanh", "softplus", "silu", "gelu", "gelu_tanh")
+    },
+}
+
+# As in NumPy, these powers take the exact and quicker way.
+_SIMPLE_POWERS = {2: X * X, 0.5: Expression("sqrt", X), -1: Expression("reciprocal", X)}
 
 
+class Unary(Protocol):
+    def __call__(self, x: Any, out: Array | None = None) -> Array: ...
+
+
+class Binary(Protocol):
+    def __call__(self, x: Any, y: Any, out: Array | None = None) -> Array: ...
+
+
+def evaluate(expression: Expression, operands: tuple[Any, ...], out: Array | None) -> Array:
+    values = [x if type(x) in _PYTHON_NUMBERS else as_array("an operand", x) for x in operands]
+    kinds: Any = tuple(type(x) if type(x) in _PYTHON_NUMBERS else x.dtype for x in values)
+    dtype, scalars = _dtypes(expression, kinds, tuple(map(type, kinds)))
+    arrays = [_as_scalar(x, scalars) if type(x) in _PYTHON_NUMBERS else x for x in values]
+    shape = broadcast(*(x.shape for x in arrays))
+    if out is None and (order := _shared_order(arrays, shape)):
+        arrays = [x.transpose(order) if x.ndim else x for x in arrays]
+        return _dispatch(expression, arrays, dtype, None).transpose(np.argsort(order).tolist())
+    return _dispatch(expression, arrays, dtype, out)
+
+
+def _dispatch(expression: Expression, arrays: list[Array], dtype: DType, out: Any) -> Array:
+    shape = broadcast(*(x.shape for x in arrays))
+    return dispatch("elementwise", (expression, *arrays), shape, dtype, out, updatable=arrays)
+
+
+def _shared_order(arrays: list[Array], shape: tuple[int, ...]) -> list[int] | None:
+    """The order of axes in memory, if all agree on one that is not C's. The result keeps it."""
+    full = [x for x in arrays if x.ndim]
+    if len(shape) < 2 or any(x.shape != shape or x.strides != full[0].strides for x in full):
+        return None
+    strides = full[0].strides
+    if min(strides) <= 0 or strides[-1] == min(strides) or shape[-1] == 1:
+        return None
+    return sorted(range(len(shape)), key=lambda axis: -strides[axis])
+
+
+@lru_cache(1024)
+def _dtypes(expression: Expression, kinds: tuple[Any, ...], _exact: object) -> tuple[DType, DType]:
+    """The dtypes of the result and of Python numbers, which take the arrays' precision as in NumPy.
+
+    `_exact` tells `float` from `np.dtype(float)`, which compare equal.
+    """
+    dtypes = [kind for kind in kinds if kind.__class__ is not type]
+    samples = [
+        kind(1) if kind.__class__ is type else np.ones((), FLOAT32 if kind.kind == "V" else kind)
+        for kind in kinds
+    ]
+    try:
+        with np.errstate(all="ignore"):
+            result = np.result_type(expression.evaluate(samples, primitives.weak, primitives.apply))
+    except (TypeError, ValueError) as error:
+        raise DTypeError(str(error)) from error
+    common = promote(*dtypes) if any(map(is_float, dtypes)) else np.result_type(*samples)
+    if result.kind == "b":
+        return result, common
+    result = common if any(map(is_float, dtypes)) else result
+    return result, widened(result)
+
+
+def _as_scalar(number: float, dtype: DType) -> Array:
+    try:
+        with np.errstate(over="ignore"):
+            return np.array(number, dtype)
+    except OverflowError as error:
+        raise InvalidArgument(str(error)) from error
+
+
+def as_activation(activation: str | Expression | None) -> Expression | None:
+    if activation is None or (isinstance(activation, Expression) and activation.arity == 1):
+        return activation
+    if not isinstance(activation, str) or activation not in ACTIVATIONS:
+        raise InvalidArgument(unknown("activation", activation, ACTIVATIONS))
+    return ACTIVATIONS[activation]
+
+
+@operation
 def elementwise(expression: Expression, *operands: Any, out: Array | None = None) -> Array:
     """Evaluate a formula on each element, in one pass over memory."""
     if not isinstance(expression, Expression):
         raise DTypeError(f"expression must be an Expression, not {type(expression).__name__}")
     if len(operands) != expression.arity or not operands:
         raise InvalidArgument(f"the formula has {expression.arity} inputs, not {len(operands)}")
-    values = [x if type(x) in _PYTHON_NUMBERS else as_array("an operand", x) for x in operands]
-    kinds: Any = tuple(type(x) if type(x) in _PYTHON_NUMBERS else x.dtype for x in values)
-    dtype = _result_dtype(expression, kinds, tuple(map(type, kinds)))
-    arrays = [_as_scalar(x, dtype) if type(x) in _PYTHON_NUMBERS else x for x in values]
-    shape = broadcast(*(x.shape for x in arrays))
-    return dispatch("elementwise", (expression, *arrays), shape, dtype, out)
+    return evaluate(expression, operands, out)
 
 
-@lru_cache(1024)
-def _result_dtype(expression: Expression, kinds: tuple[Any, ...], _exact: object) -> DType:
-    """NumPy's rule: a Python number takes the precision of the arrays beside it.
-
-    `_exact` tells `float` from `np.dtype(float)`, which compare equal.
-    """
-    dtypes = [kind for kind in kinds if kind.__class__ is not type]
-    if dtypes and is_float(common := promote(*dtypes)):
-        return common
-    samples = [kind(1) if kind.__class__ is type else np.ones((), kind) for kind in kinds]
-    try:
-        with np.errstate(all="ignore"):
-            result = expression.evaluate(samples, float, lambda name, *xs: getattr(np, name)(*xs))
-    except TypeError as error:
-        raise DTypeError(str(error)) from error
-    return np.result_type(result)
+def _named(function: Callable[..., Array], name: str, meaning: str) -> Any:
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = meaning
+    return operation(function)
 
 
-def _as_scalar(number: float, dtype: DType) -> Array:
-    try:
-        return np.array(number, widened(dtype))
-    except OverflowError as error:
-        raise InvalidArgument(str(error)) from error
+def _unary(name: str, meaning: str, expression: Expression | None = None) -> Unary:
+    formula = expression or Expression(name, X)
+
+    def function(x: Any, out: Array | None = None) -> Array:
+        return evaluate(formula, (x,), out)
+
+    result: Unary = _named(function, name, meaning)
+    return result
 
 
-def add(x: Any, y: Any, out: Array | None = None) -> Array:
-    """x + y."""
-    return elementwise(_ADD, x, y, out=out)
+def _binary(name: str, meaning: str, expression: Expression | None = None) -> Binary:
+    formula = expression or Expression(name, X, Y)
+
+    def function(x: Any, y: Any, out: Array | None = None) -> Array:
+        return evaluate(formula, (x, y), out)
+
+    result: Binary = _named(function, name, meaning)
+    return result
 
 
-def subtract(x: Any, y: Any, out: Array | None = None) -> Array:
-    """x - y."""
-    return elementwise(_SUBTRACT, x, y, out=out)
+add = _binary("add", "x + y.")
+subtract = _binary("subtract", "x - y.")
+multiply = _binary("multiply", "x * y.")
+divide = _binary("divide", "x / y.")
+minimum = _binary("minimum", "The smaller of x and y, or NaN if either is.")
+maximum = _binary("maximum", "The larger of x and y, or NaN if either is.")
+less = _binary("less", "x < y.")
+less_equal = _binary("less_equal", "x <= y.")
+greater = _binary("greater", "x > y.")
+greater_equal = _binary("greater_equal", "x >= y.")
+equal = _binary("equal", "x == y.")
+not_equal = _binary("not_equal", "x != y.")
+
+neg = _unary("neg", "-x.", -X)
+abs = _unary("abs", "|x|.", Expression("absolute", X))
+reciprocal = _unary("reciprocal", "1 / x.")
+sqrt = _unary("sqrt", "The square root of x.")
+rsqrt = _unary("rsqrt", "1 / sqrt(x).", 1 / Expression("sqrt", X))
+exp = _unary("exp", "e to the power x.")
+log = _unary("log", "The natural logarithm of x.")
+sin = _unary("sin", "The sine of x radians.")
+cos = _unary("cos", "The cosine of x radians.")
+tanh = _unary("tanh", "The hyperbolic tangent of x.")
+erf = _unary("erf", "The error function of x.")
+sigmoid = _unary("sigmoid", "1 / (1 + exp(-x)).")
+softplus = _unary("softplus", "log(1 + exp(x)).")
+relu = _unary("relu", "maximum(x, 0).", ACTIVATIONS["relu"])
+silu = _unary("silu", "x * sigmoid(x).")
 
 
-def multiply(x: Any, y: Any, out: Array | None = None) -> Array:
-    """x * y."""
-    return elementwise(_MULTIPLY, x, y, out=out)
+@operation
+def pow(x: Any, y: Any, out: Array | None = None) -> Array:
+    """x to the power y."""
+    if type(y) in (int, float) and y in _SIMPLE_POWERS and is_float((x := as_array("x", x)).dtype):
+        return evaluate(_SIMPLE_POWERS[y], (x,), out)
+    return evaluate(Expression("power", X, Y), (x, y), out)
 
 
-def divide(x: Any, y: Any, out: Array | None = None) -> Array:
-    """x / y."""
-    return elementwise(_DIVIDE, x, y, out=out)
+@operation
+def clamp(x: Any, low: Any = None, high: Any = None, out: Array | None = None) -> Array:
+    """x, but at least `low` and at most `high`. Either may be None."""
+    formula, operands = X, [x]
+    for name, bound in ("maximum", low), ("minimum", high):
+        if bound is not None:
+            formula = Expression(name, formula, Expression.input(len(operands)))
+            operands.append(bound)
+    return evaluate(formula, tuple(operands), out)
 
 
-def negative(x: Any, out: Array | None = None) -> Array:
-    """-x."""
-    return elementwise(_NEGATIVE, x, out=out)
+@operation
+def where(condition: Any, x: Any, y: Any, out: Array | None = None) -> Array:
+    """x where the condition holds, and y elsewhere."""
+    if (condition := as_array("condition", condition)).dtype != bool:
+        condition = not_equal(condition, 0)
+    return evaluate(Expression("where", X, Y, Z), (condition, x, y), out)
 
 
-def exp(x: Any, out: Array | None = None) -> Array:
-    """e to the power x."""
-    return elementwise(_EXP, x, out=out)
+@operation
+def leaky_relu(x: Any, slope: Any = 0.01, out: Array | None = None) -> Array:
+    """x where it is positive, and slope * x elsewhere."""
+    return evaluate(Expression("where", Expression("greater", X, 0), X, X * Y), (x, slope), out)
 
 
-def sigmoid(x: Any, out: Array | None = None) -> Array:
-    """1 / (1 + exp(-x))."""
-    return elementwise(_SIGMOID, x, out=out)
+def _gelu(approximate: Any) -> Expression:
+    if not isinstance(approximate, str) or approximate not in ("none", "tanh"):
+        raise InvalidArgument(unknown("approximation", approximate, ["none", "tanh"]))
+    return ACTIVATIONS["gelu_tanh" if approximate == "tanh" else "gelu"]
 
 
-def silu(x: Any, out: Array | None = None) -> Array:
-    """x * sigmoid(x)."""
-    return elementwise(_SILU, x, out=out)
+@operation
+def gelu(x: Any, approximate: str = "none", out: Array | None = None) -> Array:
+    """x times the normal distribution's integral up to x, or with "tanh" its approximation."""
+    return evaluate(_gelu(approximate), (x,), out)
 
 
+@operation
 def swiglu(gate: Any, up: Any, out: Array | None = None) -> Array:
     """silu(gate) * up."""
-    return elementwise(_SWIGLU, gate, up, out=out)
+    return evaluate(ACTIVATIONS["silu"] * Y, (gate, up), out)
+
+
+@operation
+def geglu(gate: Any, up: Any, approximate: str = "none", out: Array | None = None) -> Array:
+    """gelu(gate) * up."""
+    return evaluate(_gelu(approximate) * Y, (gate, up), out)

@@ -7,15 +7,18 @@ from kernport.arguments import (
     as_finite,
     as_flag,
     as_indices,
+    as_integer,
     check_axes,
     check_broadcasts,
 )
 from kernport.devices import Array
 from kernport.dispatch import dispatch
 from kernport.dtypes import floating, is_float
-from kernport.errors import DTypeError, ShapeError
+from kernport.errors import DTypeError, InvalidArgument, ShapeError
+from kernport.shortcuts import operation
 
 
+@operation
 def rope(x: Any, cos: Any, sin: Any, interleaved: bool = False, out: Array | None = None) -> Array:
     """Rotate pairs of values in x (..., tokens, width) by angles (..., tokens, pairs).
 
@@ -34,6 +37,7 @@ def rope(x: Any, cos: Any, sin: Any, interleaved: bool = False, out: Array | Non
     return dispatch("rope", arguments, x.shape, floating(x.dtype), out)
 
 
+@operation
 def attention(
     q: Any,
     k: Any,
@@ -42,6 +46,8 @@ def attention(
     mask: Any = None,
     scale: float | None = None,
     lengths: Any = None,
+    window: int | None = None,
+    soft_cap: float | None = None,
     out: Array | None = None,
 ) -> Array:
     """softmax(q kᵀ * scale + mask) v, on arrays of (batch, heads, tokens, width).
@@ -51,7 +57,9 @@ def attention(
     a cache, are never read. If `causal`, the queries are the last tokens of those keys, and none
     sees a later one. `mask` broadcasts to (batch, heads, queries, keys), and is boolean, where
     True attends, or added to the scores. A query that sees no key gives zeros. `scale` defaults
-    to 1 / sqrt(width). The result has the dtype of q.
+    to 1 / sqrt(width). With a `window`, a query sees only keys fewer than so many places from
+    its own. A `soft_cap` turns each scaled score s into soft_cap * tanh(s / soft_cap), before the
+    mask. The result has the dtype of q.
     """
     q, k, v = as_array("q", q), as_array("k", k), as_array("v", v)
     for name, array in ("q", q), ("k", k), ("v", v):
@@ -74,6 +82,10 @@ def attention(
         if lengths.shape != (batch,):
             raise ShapeError(f"lengths has shape {lengths.shape}, but the batch needs {(batch,)}")
     scale = max(width, 1) ** -0.5 if scale is None else as_finite("scale", scale)
-    arguments = q, k, v, as_flag("causal", causal), mask, scale, lengths
+    if window is not None and (window := as_integer("window", window)) < 1:
+        raise InvalidArgument(f"window must be at least 1, not {window}")
+    if soft_cap is not None and (soft_cap := as_finite("soft_cap", soft_cap)) <= 0:
+        raise InvalidArgument(f"soft_cap must be positive, not {soft_cap}")
+    arguments = q, k, v, as_flag("causal", causal), mask, scale, lengths, window, soft_cap
     shape = batch, heads, tokens, v.shape[3]
     return dispatch("attention", arguments, shape, floating(q.dtype), out)

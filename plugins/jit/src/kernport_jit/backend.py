@@ -7,14 +7,24 @@ from typing import Any
 
 import kernport as kp
 from kernport import NEW, Array, recordable
+from kernport_jit import coverage
 from kernport_jit.isa import Isa
-from kernport_jit.kernels import attention, elementwise, linear, movement, normalization, rope
-from kernport_jit.kernels.formats import FORMATS
+from kernport_jit.kernels import (
+    attention,
+    convolution,
+    elementwise,
+    linear,
+    movement,
+    normalization,
+    quantize,
+    reductions,
+    roofs,
+    rope,
+    top_k,
+)
+from kernport_jit.kernels.finish import Finish
 from kernport_jit.library import Library
 from kernport_jit.runtime.batch import Batch, capturing
-
-_FLOATS = {"float32", "float16", "bfloat16"}
-_INDICES = {"int32", "int64"}
 
 
 class CpuBackend(kp.Backend):
@@ -55,47 +65,82 @@ class CpuBackend(kp.Backend):
     def recording(self) -> Batch:
         return Batch(self.library)
 
-    def declines(self, call: kp.Call) -> str | None:
-        for operand in call.operands:
-            if 0 in operand.shape:
-                return "an operand is empty"
-            if isinstance(operand, kp.Weights) and operand.format not in FORMATS:
-                return f"there is no kernel for {operand.format}"
-        return _declines_types(call) or _declines_sizes(call)
+    def roofs(self) -> dict[str, float]:
+        return roofs.measure(self.library)
 
-    def submit(self, launch: Callable[..., None], *arguments: Any) -> Array:
-        """Let `launch` add to the recording, or run its launches now. `out` comes last."""
+    def declines(self, call: kp.Call) -> str | None:
+        return coverage.lack(call)
+
+    def submit(self, out: Array, launch: Callable[..., None], *arguments: Any) -> Array:
+        """Let `launch` add to the recording, or run its launches now."""
         batch = capturing.get()
         if batch is not None and batch.library is self.library:
             launch(batch, *arguments)
         else:
             launch(batch := self.recording(), *arguments)
             batch.replay()
-        return arguments[-1]
+        return out
 
     @recordable
     def copy(self, x: Array, out: Array = NEW) -> Array:
-        return self.submit(elementwise.copy, x, out)
+        return self.submit(out, elementwise.copy, x, out)
 
     @recordable
     def elementwise(self, expression: kp.Expression, *operands: Array, out: Array = NEW) -> Array:
-        return self.submit(elementwise.elementwise, expression, *operands, out)
+        return self.submit(out, elementwise.elementwise, expression, *operands, out)
+
+    @recordable
+    def reduce(self, kind: str, x: Array, axis: int, out: Array = NEW) -> Array:
+        return self.submit(out, reductions.reduce, kind, x, axis, None, out)
+
+    @recordable
+    def argmax(self, x: Array, axis: int, out: Array = NEW) -> Array:
+        return self.submit(out, reductions.argmax, False, x, axis, out)
+
+    @recordable
+    def top_k(self, x: Array, k: int, axis: int, out: Array = NEW) -> Array:
+        return self.submit(out, top_k.top_k, x, axis, out)
 
     @recordable
     def softmax(self, x: Array, axis: int = -1, out: Array = NEW) -> Array:
-        return self.submit(normalization.softmax, x, axis, out)
+        return self.submit(out, normalization.softmax, False, x, axis, out)
+
+    @recordable
+    def log_softmax(self, x: Array, axis: int = -1, out: Array = NEW) -> Array:
+        return self.submit(out, normalization.softmax, True, x, axis, out)
 
     @recordable
     def rms_norm(
-        self, x: Array, weight: Array | None = None, eps: float = 1e-5, out: Array = NEW
+        self,
+        x: Array,
+        weight: Array | None = None,
+        eps: float = 1e-5,
+        axis: int = -1,
+        out: Array = NEW,
     ) -> Array:
-        return self.submit(normalization.rms_norm, x, weight, eps, out)
+        return self.submit(out, normalization.normalize, "rms", x, weight, None, eps, axis, out)
+
+    @recordable
+    def layer_norm(
+        self,
+        x: Array,
+        weight: Array | None = None,
+        bias: Array | None = None,
+        eps: float = 1e-5,
+        axis: int = -1,
+        out: Array = NEW,
+    ) -> Array:
+        return self.submit(out, normalization.normalize, "layer", x, weight, bias, eps, axis, out)
+
+    @recordable
+    def l2_norm(self, x: Array, eps: float = 1e-12, axis: int = -1, out: Array = NEW) -> Array:
+        return self.submit(out, normalization.normalize, "l2", x, None, None, eps, axis, out)
 
     @recordable
     def rope(
         self, x: Array, cos: Array, sin: Array, interleaved: bool = False, out: Array = NEW
     ) -> Array:
-        return self.submit(rope.rope, x, cos, sin, interleaved, out)
+        return self.submit(out, rope.rope, x, cos, sin, interleaved, out)
 
     @recordable
     def attention(
@@ -107,50 +152,128 @@ class CpuBackend(kp.Backend):
         mask: Array | None = None,
         scale: float | None = None,
         lengths: Array | None = None,
+        window: int | None = None,
+        soft_cap: float | None = None,
         out: Array = NEW,
     ) -> Array:
-        return self.submit(attention.attention, q, k, v, causal, mask, scale, lengths, out)
+        return self.submit(
+            out, attention.attention, q, k, v, causal, mask, scale, lengths, window, soft_cap, out
+        )
 
     @recordable
     def gather_rows(self, table: Array | kp.Weights, indices: Array, out: Array = NEW) -> Array:
-        return self.submit(movement.gather_rows, table, indices, out)
+        return self.submit(out, movement.gather_rows, table, indices, out)
 
     @recordable
     def scatter_rows(self, rows: Array, indices: Array, out: Array = NEW) -> Array:
-        return self.submit(movement.scatter_rows, rows, indices, out)
+        return self.submit(out, movement.scatter_rows, rows, indices, out)
 
     @recordable
-    def linear(self, x: Array, w: Array | kp.Weights, out: Array = NEW) -> Array:
-        return self.submit(linear.linear, x, w, out)
+    def gather_along(self, x: Array, indices: Array, axis: int = -1, out: Array = NEW) -> Array:
+        return self.submit(out, movement.gather_along, x, indices, axis, out)
+
+    @recordable
+    def concat(self, axis: int, *arrays: Array, out: Array = NEW) -> Array:
+        return self.submit(out, movement.concat, axis, *arrays, out)
+
+    @recordable
+    def quantize_rows(self, x: Array, format: str, out: Array = NEW) -> Array:
+        return self.submit(out, quantize.quantize_rows, x, format, out)
+
+    @recordable
+    def conv2d(
+        self,
+        x: Array,
+        weight: Array,
+        bias: Array | None,
+        window: kp.Window,
+        groups: int,
+        activation: kp.Expression | None,
+        out: Array = NEW,
+    ) -> Array:
+        return self.submit(
+            out,
+            convolution.conv2d,
+            x,
+            weight,
+            window,
+            groups,
+            Finish(out).add(None if bias is None else bias[:, None, None]).activate(activation),
+        )
+
+    @recordable
+    def pool2d(self, kind: str, x: Array, window: kp.Window, out: Array = NEW) -> Array:
+        return self.submit(out, convolution.pool2d, kind, x, window, out)
+
+    @recordable
+    def dot(self, x: Array, y: Array, out: Array = NEW) -> Array:
+        return self.submit(out, reductions.reduce, "sum", x, 0, y, out[None])
+
+    @recordable
+    def axpy(self, alpha: float, x: Array, y: Array, out: Array = NEW) -> Array:
+        return self.submit(out, _apply, x, Finish(out).scale(alpha).add(y))
+
+    @recordable
+    def scal(self, alpha: float, x: Array, out: Array = NEW) -> Array:
+        return self.submit(out, _apply, x, Finish(out).scale(alpha))
+
+    @recordable
+    def nrm2(self, x: Array, out: Array = NEW) -> Array:
+        return self.submit(out, reductions.reduce, "nrm2", x, 0, None, out[None])
+
+    @recordable
+    def asum(self, x: Array, out: Array = NEW) -> Array:
+        return self.submit(out, reductions.reduce, "asum", x, 0, None, out[None])
+
+    @recordable
+    def iamax(self, x: Array, out: Array = NEW) -> Array:
+        return self.submit(out, reductions.argmax, True, x, 0, out[None])
+
+    @recordable
+    def gemv(
+        self, a: Array, x: Array, y: Array | None, alpha: float, beta: float, out: Array = NEW
+    ) -> Array:
+        return self.submit(out, linear.linear, x, a, Finish(out).scale(alpha).add(y, beta))
+
+    @recordable
+    def ger(self, x: Array, y: Array, a: Array | None, alpha: float, out: Array = NEW) -> Array:
+        return self.submit(out, _apply, x[:, None], Finish(out).scale(y).scale(alpha).add(a))
+
+    @recordable
+    def gemm(
+        self, a: Array, b: Array, c: Array | None, alpha: float, beta: float, out: Array = NEW
+    ) -> Array:
+        if a.dtype.kind == "i":
+            return self.submit(out, linear.multiply_integers, a, b.mT, out)
+        return self.submit(out, linear.multiply, a, b.mT, Finish(out).scale(alpha).add(c, beta))
+
+    @recordable
+    def linear(
+        self,
+        x: Array,
+        w: Array | kp.Weights,
+        bias: Array | None = None,
+        activation: kp.Expression | None = None,
+        residual: Array | None = None,
+        out: Array = NEW,
+    ) -> Array:
+        return self.submit(
+            out, linear.linear, x, w, Finish(out).add(bias).activate(activation).add(residual)
+        )
+
+    @recordable
+    def shared_linear(self, x: Array, *weights: kp.Weights, out: Array = NEW) -> Array:
+        return self.submit(out, linear.shared_linear, x, weights, out)
+
+    @recordable
+    def expert_linear(
+        self, x: Array, choices: Array, *experts: kp.Weights, out: Array = NEW
+    ) -> Array:
+        return self.submit(out, linear.expert_linear, x, choices, experts, out)
 
 
-def _declines_types(call: kp.Call) -> str | None:
-    values = [x.dtype for x in call.operands if not isinstance(x, kp.Weights)] + [call.dtype]
-    indices = None
-    if call.operation in ("gather_rows", "scatter_rows"):
-        indices = values.pop(-2)
-    elif call.operation == "attention":
-        *_, mask, _, lengths = call.arguments
-        indices = None if lengths is None else values.pop(-2)
-        if mask is not None and mask.dtype == bool:
-            values.pop(-2)
-    if indices is not None and indices.name not in _INDICES:
-        return f"there is no kernel for {indices} indices"
-    only_moves = call.operation in ("copy", "gather_rows", "scatter_rows")
-    if only_moves and len(set(values)) == 1 and call.dtype.itemsize <= 8:
-        return None
-    others = [dtype for dtype in values if dtype.name not in _FLOATS]
-    return f"there is no kernel for {others[0]}" if others else None
-
-
-def _declines_sizes(call: kp.Call) -> str | None:
-    if call.operation == "elementwise" and len(call.operands) > elementwise.MAX_OPERANDS:
-        return f"there are more than {elementwise.MAX_OPERANDS} operands"
-    if call.operation == "attention":
-        widest = max(call.arguments[0].shape[3], call.shape[3])
-        if widest > attention.MAX_WIDTH:
-            return f"heads are wider than {attention.MAX_WIDTH}"
-    return None
+def _apply(batch: Batch, x: Array, finish: Finish) -> None:
+    finish.apply(batch, x)
 
 
 def require_llvm() -> None:

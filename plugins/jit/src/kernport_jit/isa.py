@@ -15,6 +15,8 @@ from kernport_jit.language import (
     Value,
     add_each,
     add_lanes,
+    constant,
+    where,
 )
 
 T = TypeVar("T")
@@ -44,6 +46,8 @@ class Isa:
     streams: int = 4
     #: Up to so many rows, a product streams the weights instead of unpacking them into cache.
     few_rows: int = 4
+    #: Queries whose sums fit the registers together in decoding.
+    queries_together: int = 4
     #: Turns of `relax` in about a tenth of a millisecond.
     spins: int = 100_000
 
@@ -65,6 +69,14 @@ class Isa:
     def sum_each(self, vectors: Sequence[Value]) -> Value:
         """The sum of each of `side` vectors, one in each lane."""
         return add_each([add_lanes(vector, self.side) for vector in vectors])
+
+    def lookup(self, table: Sequence[int], codes: Value) -> Value:
+        """`table[code]` in each lane, for 16 bytes. Here each bit of the code chooses a half."""
+        choices = [constant(codes.type, entry) for entry in table]
+        for bit in 1, 2, 4, 8:
+            pairs = zip(choices[1::2], choices[::2], strict=True)
+            choices = [where(codes & bit != 0, *pair) for pair in pairs]
+        return choices[0]
 
     def relax(self) -> None:
         """Tell the processor that the thread is spinning."""

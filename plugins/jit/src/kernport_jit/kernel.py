@@ -62,13 +62,15 @@ class _ArrayOf(NamedTuple):
         return f"Array[{self.dtype.name}]"
 
 
-def encode(arguments: Sequence[Any]) -> tuple[Signature, list[int]]:
-    """Split a kernel's arguments into what it is compiled for and the words that it is given."""
+def encode(arguments: Sequence[Any]) -> tuple[Signature, list[int], list[int]]:
+    """What a kernel is compiled for, the words that it is given, and which are addresses."""
     signature: list[Hashable] = []
     words: list[int] = []
+    addresses: list[int] = []
     for argument in arguments:
         if isinstance(argument, np.ndarray):
             signature.append(_ArrayOf(argument.dtype))
+            addresses.append(len(words))
             words += address_of(argument), argument.ndim, *argument.shape, *argument.strides
         elif type(argument) is int:
             signature.append(int)
@@ -78,7 +80,7 @@ def encode(arguments: Sequence[Any]) -> tuple[Signature, list[int]]:
             words.append(int.from_bytes(ctypes.c_float(argument), "little"))
         else:
             signature.append(argument)
-    return tuple(signature), words
+    return tuple(signature), words, addresses
 
 
 def address_of(array: np.ndarray[Any, Any]) -> int:

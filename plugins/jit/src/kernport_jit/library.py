@@ -37,10 +37,14 @@ class Library:
 
     def run(self, launches: "array[int]", threads: int) -> int:
         """One native call of the scheduler's `run`."""
-        workers = pool().staffed(threads, partial(self.address, serve)) if threads > 1 else 0
+        workers = self.workers(threads)
         return int(
             callable_at(self.address(run))(ffi.from_buffer(launches), len(launches), workers)
         )
+
+    def workers(self, threads: int) -> int:
+        """The address of the pool, or 0 to work alone."""
+        return pool().staffed(threads, partial(self.address, serve)) if threads > 1 else 0
 
     def load(self, routine: Routine, signature: Signature) -> int:
         from kernport_jit import compiler
@@ -60,7 +64,8 @@ def object_code(isa: Isa, routine: Routine, signature: Signature) -> tuple[str, 
     from kernport_jit import cache, compiler
 
     name = symbol(isa, routine, signature)
-    classes = [type(each) for each in (isa, *signature) if type(each).__module__ != "builtins"]
+    classes = [each if isinstance(each, type) else type(each) for each in (isa, *signature)]
+    classes = [each for each in classes if each.__module__ != "builtins"]
     return name, cache.cached(
         repr((name, isa.triple or compiler.host_triple(), compiler.VERSION)),
         [routine.function, Library, *classes],

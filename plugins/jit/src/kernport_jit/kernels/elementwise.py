@@ -1,80 +1,52 @@
 """Any elementwise expression as one pass over memory. A copy is the simplest expression."""
 
-import operator
-from collections.abc import Callable
-from enum import Enum
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 import kernport as kp
 from kernport_jit.kernel import Kernel
-from kernport_jit.language import (
-    Array,
-    Pointer,
-    Span,
-    Value,
-    ceil_div,
-    constant,
-    exp,
-    f32,
-    minimum,
-    spans,
-)
+from kernport_jit.kernels.formulas import Formula, ResultRow
+from kernport_jit.language import Array, Value, ceil_div, loop, minimum, spans, target, transpose
 from kernport_jit.runtime.batch import Batch
-
-PRIMITIVES: dict[str, Callable[..., Value]] = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "divide": operator.truediv,
-    "negative": operator.neg,
-    "exp": exp,
-}
 
 #: `np.nditer` takes 64 operands, `out` among them.
 MAX_OPERANDS = 63
+IDENTITY = kp.Expression.input(0)
 
-_CHUNK = 2048
-_IDENTITY = kp.Expression.input(0)
+_CHUNK = 4096
+_SQUARE = 64  # The side of a task in transposing, which then fills whole cache lines both ways.
 _UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
-class Walk(Enum):
-    """How an array's last axis lies in memory."""
-
-    DENSE, REPEATED, STRIDED = range(3)
-
-    @classmethod
-    def of(cls, array: kp.Array) -> "Walk":
-        if array.strides[-1] == array.itemsize or array.shape[-1] == 1:
-            return cls.DENSE
-        return cls.STRIDED if array.strides[-1] or array.flags.writeable else cls.REPEATED
+@Kernel
+def evaluate(task: Value, formula: Formula, height: Value, *arrays: Array) -> None:
+    """A chunk of one long row, or up to `height` short rows. The arrays have one shape."""
+    rows, width = arrays[-1].shape[-2], arrays[-1].shape[-1]
+    rest, chunk = divmod(task, ceil_div(width, _CHUNK))
+    matrix, band = divmod(rest, ceil_div(rows, height))
+    first = ResultRow.at(formula, arrays, matrix * rows + band * height, chunk * _CHUNK)
+    for index in loop(minimum(rows - band * height, height)):
+        row = first.below(index)
+        for span in spans(minimum(width - chunk * _CHUNK, _CHUNK), unroll=4):
+            row.store(span)
 
 
 @Kernel
-def evaluate(
-    task: Value, expression: kp.Expression, walks: tuple[Walk, ...], *arrays: Array
-) -> None:
-    """One chunk of one row. The arrays have one shape, and the last of them is the result."""
-    width = arrays[-1].shape[-1]
-    row, chunk = divmod(task, ceil_div(width, _CHUNK))
-    *inputs, out = (
-        (x.row(row) if walk is Walk.DENSE else x.row(row).every(x.strides[-1])) + chunk * _CHUNK
-        for x, walk in zip(arrays, walks, strict=True)
-    )
-    for span in spans(minimum(width - chunk * _CHUNK, _CHUNK), unroll=2):
-        values = [_read(x, walk, span) for x, walk in zip(inputs, walks, strict=False)]
-        out[span] = expression.evaluate(
-            values,
-            partial(constant, f32.times(span.lanes)),
-            lambda name, *xs: PRIMITIVES[name](*xs),
-        )
-
-
-def _read(x: Pointer, walk: Walk, span: Span) -> Value:
-    return x[0].repeat(span.lanes) if walk is Walk.REPEATED else x[span]
+def transpose_square(task: Value, x: Array, out: Array) -> None:
+    """x is contiguous down its columns. Squares at the edges overlap their neighbours."""
+    side, rows, columns = target().side, out.shape[-2], out.shape[-1]
+    rest, across = divmod(task, ceil_div(columns, _SQUARE))
+    matrix, down = divmod(rest, ceil_div(rows, _SQUARE))
+    source, result = x.row(matrix, inner=2), out.row(matrix, inner=2)
+    for row in loop(down * _SQUARE, minimum((down + 1) * _SQUARE, rows), side):
+        for column in loop(across * _SQUARE, minimum((across + 1) * _SQUARE, columns), side):
+            top, left = minimum(row, rows - side), minimum(column, columns - side)
+            loaded = [(source + top).after((left + i) * x.strides[-1]) for i in range(side)]
+            for i, vector in enumerate(transpose([each.load(side) for each in loaded])):
+                (result + left).after((top + i) * out.strides[-2]).store(vector)
 
 
 def elementwise(batch: Batch, expression: kp.Expression, *arrays: kp.Array) -> None:
@@ -82,11 +54,42 @@ def elementwise(batch: Batch, expression: kp.Expression, *arrays: kp.Array) -> N
     # The iterator broadcasts, and merges the axes that follow one another in every array.
     access: Any = [["readonly"]] * (len(arrays) - 1) + [["writeonly"]]
     views = np.nditer(arrays, op_flags=access, order="C").itviews
-    views = tuple(view if view.ndim else view[None] for view in views)
-    size, width = views[-1].size, views[-1].shape[-1]
-    tasks = size // width * -(-width // _CHUNK)
-    cost = size * 0.1 * len(arrays) + tasks * 20
-    batch.launch(evaluate, tasks, cost, expression, tuple(map(Walk.of, views)), *views)
+    *inputs, out = (view[(None,) * (2 - view.ndim)] for view in views)
+    for index, x in enumerate(inputs):
+        if (axis := _transposed_axis(x)) is not None:
+            direct = expression is IDENTITY and x.dtype == out.dtype and has_dense_rows(out)
+            inputs[index] = out if direct else batch.temporary(x.shape, x.dtype)
+            _transpose(batch, *as_bits(x.swapaxes(axis, -2), inputs[index].swapaxes(axis, -2)))
+            if direct:
+                return
+    *_, rows, width = out.shape
+    height = max(1, _CHUNK // max(width, 16))
+    tasks = out.size // (rows * width) * -(-rows // height) * -(-width // _CHUNK)
+    cost = out.size * (0.08 * len(arrays) + 0.3 * _is_costly(expression) + 5 / width)
+    batch.launch(
+        evaluate, tasks, cost, Formula.of(expression, [*inputs, out]), height, *inputs, out
+    )
+
+
+def _is_costly(expression: kp.Expression) -> bool:
+    inputs, cheap = [False] * expression.arity, {"add", "subtract", "multiply", "maximum"}
+    return expression.evaluate(
+        inputs, lambda _: False, lambda name, *xs: name not in cheap or any(xs)
+    )
+
+
+def _transposed_axis(x: kp.Array) -> int | None:
+    """The contiguous axis of an array whose rows would have to be gathered."""
+    if x.strides[-1] in (0, x.itemsize) or x.shape[-1] < 8 or x.itemsize > 4:
+        return None
+    axes = (axis for axis in range(x.ndim - 1) if x.strides[axis] == x.itemsize)
+    return next((axis for axis in axes if x.shape[axis] >= 8), None)
+
+
+def _transpose(batch: Batch, x: kp.Array, out: kp.Array) -> None:
+    *_, rows, columns = out.shape
+    tasks = out.size // (rows * columns) * -(-rows // _SQUARE) * -(-columns // _SQUARE)
+    batch.launch(transpose_square, tasks, out.size * 0.4, x, out)
 
 
 def as_bits(*arrays: kp.Array) -> tuple[kp.Array, ...]:
@@ -97,12 +100,25 @@ def as_bits(*arrays: kp.Array) -> tuple[kp.Array, ...]:
 
 
 def copy(batch: Batch, x: kp.Array, out: kp.Array) -> None:
-    elementwise(batch, _IDENTITY, *as_bits(x, out))
+    elementwise(batch, IDENTITY, *as_bits(x, out))
+
+
+def has_dense_rows(x: kp.Array) -> bool:
+    return bool(x.strides[-1] == x.itemsize or x.shape[-1] == 1)
 
 
 def dense_rows(batch: Batch, x: kp.Array) -> kp.Array:
     """The array itself if its last axis is contiguous, or else a copy whose axis is."""
-    if x.strides[-1] == x.itemsize or x.shape[-1] == 1:
+    if x is None or has_dense_rows(x):
         return x
     copy(batch, x, dense := batch.temporary(x.shape, x.dtype))
     return dense
+
+
+@contextmanager
+def dense_result(batch: Batch, out: kp.Array) -> Iterator[kp.Array]:
+    """Where a kernel that writes contiguous rows should put what belongs in `out`."""
+    result = out if has_dense_rows(out) else batch.temporary(out.shape, out.dtype)
+    yield result
+    if result is not out:
+        copy(batch, result, out)

@@ -1,81 +1,254 @@
 """How each block format unpacks. That is all that the kernels need to know of it."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
-from kernport_jit.language import Pointer, Span, Type, Value, bf16, concatenate, f16, f32, i32, u8
+from kernport_jit.language import (
+    Pointer,
+    Type,
+    Value,
+    as_value,
+    bf16,
+    concatenate,
+    constant,
+    f16,
+    f32,
+    i8,
+    i32,
+    split,
+    target,
+    u8,
+    u32,
+    where,
+)
 
-#: Weights, and activations, that share a scale.
+#: Activations that share a scale.
 GROUP = 32
 
 
-class Field(NamedTuple):
-    element: Type
-    length: int
+class Block(NamedTuple):
+    """A weight is `scale * subscale * (level - zero) + offset * suboffset`.
 
-    @property
-    def size(self) -> int:
-        return self.element.size * self.length
+    Its level is its code, or the format's `levels[code]`. Subscales and suboffsets are signed
+    bytes, one for each `span` weights.
+    """
+
+    scale: Value
+    #: Bytes, one vector for each group.
+    codes: list[Value]
+    offset: Any = None
+    subscales: Any = None
+    suboffsets: Any = None
 
 
 class BlockFormat(ABC):
-    """A weight is `scale * (code - zero)`, where the code is an unsigned number of so many bits."""
-
     #: The parts of a block, in the order in which GGUF stores them.
-    fields: ClassVar[tuple[Field, ...]]
+    fields: ClassVar[tuple[Type, ...]]
+    #: How many bits a level has, and the level that stands for zero.
     bits: ClassVar[int]
-    zero: ClassVar[int]
+    zero: ClassVar[int] = 0
+    levels: ClassVar[tuple[int, ...] | None] = None
+    #: Groups in a block. If there are several, there are subscales.
+    groups: ClassVar[int] = 1
+    span: ClassVar[int] = GROUP
+    has_offset: ClassVar[bool] = False
+    #: A 16-bit type that holds the scale and the offset exactly.
+    scale_type: ClassVar[Type] = f16
 
     @abstractmethod
-    def unpack(self, *fields: list[Value]) -> tuple[Value, list[Value]]:
-        """The scale, and the codes in order as vectors of bytes.
+    def unpack(self, *fields: Value) -> Block: ...
 
-        Each field comes cut into pieces along its length. A piece may hold several rows side by
-        side, so the arithmetic must treat all lanes alike.
-        """
+    @property
+    def code_bits(self) -> int:
+        return self.bits if self.levels is None else len(self.levels).bit_length() - 1
 
     @property
     def block_bytes(self) -> int:
         return sum(field.size for field in self.fields)
 
-    def read(self, block: Pointer, rows: int, depth: int) -> tuple[Value, list[Value]]:
-        """Unpack the blocks of so many rows, stored with their fields interleaved by `depth`."""
+    def read(self, block: Pointer) -> Block:
         fields = []
         for field in self.fields:
-            elements, lanes = block.view(field.element), rows * min(depth, field.length)
-            starts = range(0, rows * field.length, lanes)
-            fields.append([elements[Span(start, lanes)] for start in starts])
-            block = block.after(rows * field.size)
+            fields.append(block.view(field.times(1)).load(field.lanes))
+            block = block.after(field.size)
         return self.unpack(*fields)
 
-    def decode(self, block: Pointer) -> Value:
-        """The weights of one block as GGUF stores it."""
-        scale, codes = self.read(block, 1, GROUP)
-        return (concatenate(codes).to(i32) - self.zero).to(f32) * scale
+    def level(self, codes: Value) -> Value:
+        return codes if self.levels is None else target().lookup(self.levels, codes)
+
+    def decode(self, stored: Pointer) -> list[Value]:
+        """The weights of one block, in runs of `span`."""
+        block, weights = self.read(stored), []
+        runs = [run for codes in block.codes for run in split(self.level(codes), self.span)]
+        for index, levels in enumerate(runs):
+            scale, offset = block.scale, block.offset
+            if self.groups > 1:
+                scale *= block.subscales[index].to(f32)
+                offset = offset * block.suboffsets[index].to(f32) if self.has_offset else None
+            weight = (levels.to(i32) - self.zero).to(f32) * scale
+            weights.append(weight + offset if self.has_offset else weight)
+        return weights
 
     def __repr__(self) -> str:
         return f"{type(self).__module__}.{type(self).__qualname__}"
 
 
-class Q4_0(BlockFormat):  # noqa: N801
-    fields = Field(f16, 1), Field(u8, 16)
-    bits, zero = 4, 8
-
-    def unpack(self, *fields: list[Value]) -> tuple[Value, list[Value]]:
-        (scale,), nibbles = fields
-        return scale, [pair & 15 for pair in nibbles] + [pair >> 4 for pair in nibbles]
+def _bytes(count: int) -> Type:
+    return u8.times(count)
 
 
-class Q8_0(BlockFormat):  # noqa: N801
-    fields = Field(f16, 1), Field(u8, 32)
+def _cut(packed: Value, bits: int, run: int | None = None) -> Value:
+    """Fields of so many bits. Each run of bytes gives its lowest fields first, then the next."""
+    runs = split(packed, run or packed.lanes)
+    return concatenate([each >> at & (1 << bits) - 1 for each in runs for at in range(0, 8, bits)])
+
+
+def _cut_in_place(packed: Value, bits: int) -> Value:
+    """Fields of so many bits, in their order in a little-endian number."""
+    lanes = range(packed.lanes * 8 // bits)
+    shifts = constant(_bytes(len(lanes)), [lane * bits % 8 for lane in lanes])
+    return packed.shuffle(lane * bits // 8 for lane in lanes) >> shifts & (1 << bits) - 1
+
+
+def _groups(codes: Value) -> list[Value]:
+    return split(codes, GROUP)
+
+
+# ruff: noqa: N801  The formats keep the names that GGUF gives them.
+
+
+class Q4_0(BlockFormat):
+    fields, bits, zero = (f16, _bytes(16)), 4, 8
+
+    def unpack(self, *fields: Value) -> Block:
+        scale, nibbles = fields
+        return Block(scale, [_cut(nibbles, 4)])
+
+
+class Q4_1(BlockFormat):
+    fields, bits, has_offset = (f16, f16, _bytes(16)), 4, True
+
+    def unpack(self, *fields: Value) -> Block:
+        scale, offset, nibbles = fields
+        return Block(scale, [_cut(nibbles, 4)], offset)
+
+
+class Q5_0(BlockFormat):
+    fields, bits, zero = (f16, _bytes(4), _bytes(16)), 5, 16
+
+    def unpack(self, *fields: Value) -> Block:
+        scale, high, low = fields
+        return Block(scale, [_cut(low, 4) | _cut_in_place(high, 1) << 4])
+
+
+class Q5_1(BlockFormat):
+    fields, bits, has_offset = (f16, f16, _bytes(4), _bytes(16)), 5, True
+
+    def unpack(self, *fields: Value) -> Block:
+        scale, offset, high, low = fields
+        return Q5_0().unpack(scale, high, low)._replace(offset=offset)
+
+
+class Q8_0(BlockFormat):
+    fields, bits, zero = (f16, _bytes(32)), 8, 128
+
+    def unpack(self, *fields: Value) -> Block:
+        scale, signed = fields
+        return Block(scale, [signed + 128])
+
+
+class Q2_K(BlockFormat):
+    fields, bits, groups, span, has_offset = (_bytes(16), _bytes(64), f16, f16), 2, 8, 16, True
+
+    def unpack(self, *fields: Value) -> Block:
+        pairs, codes, scale, offset = fields
+        subscales, suboffsets = split(_cut(pairs, 4).view(i8), 16)
+        return Block(scale, _groups(_cut(codes, 2, 32)), -offset, subscales, suboffsets)
+
+
+class Q3_K(BlockFormat):
+    fields = _bytes(32), _bytes(64), _bytes(8), _bytes(4), f16
+    bits, zero, groups, span = 3, 4, 8, 16
+
+    def unpack(self, *fields: Value) -> Block:
+        high, low, subscales_low, subscales_high, scale = fields
+        subscales = (_cut(subscales_low, 4) | _cut(subscales_high, 2) << 4).view(i8) - 32
+        return Block(scale, _groups(_cut(low, 2, 32) | _cut(high, 1) << 2), None, subscales)
+
+
+class Q4_K(BlockFormat):
+    fields = f16, f16, _bytes(4), _bytes(4), _bytes(4), _bytes(128)
+    bits, groups, has_offset = 4, 8, True
+
+    def unpack(self, *fields: Value) -> Block:
+        """Of each eight 6-bit numbers, four have a byte, and lend its top bits to the rest."""
+        scale, offset, *first_fours, last_fours, nibbles = fields
+        subscales, suboffsets = (
+            concatenate([first & 63, low | first >> 6 << 4]).view(i8)
+            for first, low in zip(first_fours, split(_cut(last_fours, 4), 4), strict=True)
+        )
+        return Block(scale, _groups(_cut(nibbles, 4, 32)), -offset, subscales, suboffsets)
+
+
+class Q5_K(BlockFormat):
+    fields = f16, f16, _bytes(4), _bytes(4), _bytes(4), _bytes(32), _bytes(128)
+    bits, groups, has_offset = 5, 8, True
+
+    def unpack(self, *fields: Value) -> Block:
+        *scales, high, low = fields
+        block = Q4_K().unpack(*scales, low)
+        return block._replace(codes=_groups(concatenate(block.codes) | _cut(high, 1) << 4))
+
+
+class Q6_K(BlockFormat):
+    fields, bits, zero, groups, span = (_bytes(128), _bytes(64), i8.times(16), f16), 6, 32, 8, 16
+
+    def unpack(self, *fields: Value) -> Block:
+        low, high, subscales, scale = fields
+        return Block(scale, _groups(_cut(low, 4, 64) | _cut(high, 2, 32) << 4), None, subscales)
+
+
+class IQ4_NL(Q4_0):
     bits, zero = 8, 128
-
-    def unpack(self, *fields: list[Value]) -> tuple[Value, list[Value]]:
-        (scale,), signed = fields
-        return scale, [each + 128 for each in signed]
+    levels = 1, 24, 45, 63, 79, 93, 106, 118, 129, 141, 153, 166, 181, 197, 217, 241
 
 
-BLOCK_FORMATS: dict[str, BlockFormat] = {"q4_0": Q4_0(), "q8_0": Q8_0()}
+class IQ4_XS(BlockFormat):
+    fields = f16, _bytes(2), _bytes(4), _bytes(128)
+    bits, zero, levels, groups = IQ4_NL.bits, IQ4_NL.zero, IQ4_NL.levels, 8
+
+    def unpack(self, *fields: Value) -> Block:
+        scale, high, low, nibbles = fields
+        subscales = (_cut_in_place(low, 4) | _cut_in_place(high, 2) << 4).view(i8) - 32
+        return Block(scale, _groups(_cut(nibbles, 4, 16)), None, subscales)
+
+
+class MXFP4(BlockFormat):
+    """Codes are 4-bit floats. Doubled they are whole, so the scale is 2 ** (exponent - 128)."""
+
+    fields, bits, zero, scale_type = (u8, _bytes(16)), 5, 16, bf16
+    levels = tuple(16 + sign * size for sign in (1, -1) for size in (0, 1, 2, 3, 4, 6, 8, 12))
+
+    def unpack(self, *fields: Value) -> Block:
+        exponent, nibbles = fields[0].to(u32), fields[1]
+        subnormal = as_value(1 << 21, u32) << (exponent & 1)
+        return Block(
+            where(exponent < 2, subnormal, exponent - 1 << 23).view(f32), [_cut(nibbles, 4)]
+        )
+
+
+class Int8(BlockFormat):
+    """Plain integers. They count as nine bits, because their activations may be -128 as well."""
+
+    fields, bits, zero, code_bits = (_bytes(32),), 9, 128, 8
+
+    def unpack(self, *fields: Value) -> Block:
+        return Q8_0().unpack(as_value(1.0), *fields)
+
+
+INT8 = Int8()
+_BLOCKS = Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS, MXFP4
 
 #: Every format that has kernels. A plain one is its element's type.
-FORMATS: dict[str, BlockFormat | Type] = {"f32": f32, "f16": f16, "bf16": bf16, **BLOCK_FORMATS}
+FORMATS: dict[str, BlockFormat | Type] = {"f32": f32, "f16": f16, "bf16": bf16}
+FORMATS |= {format.__name__.lower(): format() for format in _BLOCKS}

@@ -1,172 +1,255 @@
-"""`x @ w.T` for every format: the loops, blocking and tails round a `Packing`.
+"""Plans `x @ w.T`: which kernel, in which pieces, for weights in any form."""
 
-Packed weights are (panels, blocks, bytes). Encoded activations are (tiles, blocks, rows, bytes),
-so that a tile reads one stream. Tiles that hang over an edge repeat the last row or panel.
-"""
-
+import math
+from collections.abc import Sequence
 from functools import cache
+from itertools import groupby
 
 import numpy as np
 
 import kernport as kp
 from kernport_jit.isa import Isa
-from kernport_jit.kernel import Kernel
-from kernport_jit.kernels.elementwise import dense_rows
-from kernport_jit.kernels.formats import FORMATS, BlockFormat
+from kernport_jit.kernel import address_of
+from kernport_jit.kernels import products
+from kernport_jit.kernels.elementwise import copy, dense_rows, has_dense_rows
+from kernport_jit.kernels.finish import Finish
+from kernport_jit.kernels.formats import FORMATS, GROUP, INT8, BlockFormat
+from kernport_jit.kernels.indices import as_words
 from kernport_jit.kernels.packing import Packing
-from kernport_jit.kernels.tiles import Accumulators, Tile, dot_rows
-from kernport_jit.kernels.unpacked import Unpacked
-from kernport_jit.language import (
-    Array,
-    Pointer,
-    Span,
-    Stored,
-    Type,
-    Value,
-    ceil_div,
-    f32,
-    loop,
-    minimum,
-    scratch,
-    spans,
-    target,
-    zeros,
-)
-from kernport_jit.language.types import type_of
+from kernport_jit.kernels.reductions import reduce
+from kernport_jit.kernels.sources import AlongInputs, AlongOutputs, Packed, Source
+from kernport_jit.kernels.tiles import Tile
+from kernport_jit.language import Type, f32
 from kernport_jit.runtime.batch import Batch
 
-_ROWS_PER_TASK = 128  # Enough to repay unpacking, and few enough to stay in the second cache.
-_PREFETCH_BYTES = 1024
-_CACHE_LINE = 64
 _BYTES_PER_NANOSECOND = 20
-
-
-@Kernel
-def pack_panel(panel: Value, packing: Packing, matrix: Array, columns: Value, out: Array) -> None:
-    for lane in loop(0, packing.lanes, target().side):
-        packing.pack(_rows_from(matrix, panel * packing.lanes + lane), columns, out.at(panel), lane)
-
-
-@Kernel
-def encode_row(row: Value, packing: Packing, x: Array, last: Value, out: Array) -> None:
-    tile, within = divmod(row, out.shape[2])
-    records = out.at(tile, 0, within).every(out.strides[1])
-    packing.encode(x.row(minimum(row, last)), x.shape[-1], records)
-
-
-@Kernel
-def multiply_streaming(
-    task: Value, packing: Packing, tile: Tile, x: Array, w: Array, out: Array
-) -> None:
-    """For a few rows, where memory is the limit: reads each weight once, from distant panels."""
-    panels = [task + stream * ceil_div(w.shape[0], tile.panels) for stream in range(tile.panels)]
-    streams = [w.at(minimum(panel, w.shape[0] - 1)) for panel in panels]
-    totals = [Accumulators([[zeros(packing.lanes)]] * tile.rows) for _ in panels]
-    for block in loop(w.shape[1]):
-        records = packing.records(x.data, block, tile.rows)
-        for stream, total in zip(streams, totals, strict=True):
-            packed = stream + block * packing.block_bytes
-            for line in range(0, packing.block_bytes, _CACHE_LINE):
-                (packed + (_PREFETCH_BYTES + line)).prefetch()
-            total.sums = packing.accumulate(total.sums, [packing.unpack(packed)], records)
-    for panel, total in zip(panels, totals, strict=True):
-        span = Span.before(out.shape[1], panel * packing.lanes, packing.lanes)
-        for row, (result,) in enumerate(total.sums):
-            out.at(row)[span] = result
-
-
-@Kernel
-def multiply_tiled(task: Value, packing: Packing, x: Array, w: Array, out: Array) -> None:
-    """For many rows: unpacks a few panels into the first cache, then passes the rows over them."""
-    tile, lanes = packing.tile, packing.lanes
-    tiles_per_task, width = _ROWS_PER_TASK // tile.rows, tile.panels * lanes
-    band, strip = divmod(task, ceil_div(w.shape[0], tile.panels))
-    first_tile = band * tiles_per_task
-    tiles = minimum(x.shape[0] - first_tile, tiles_per_task)
-    panels = [w.at(minimum(strip * tile.panels + p, w.shape[0] - 1)) for p in range(tile.panels)]
-
-    unpacked = Unpacked(packing, panels)
-    results = scratch(f32, _ROWS_PER_TASK * width)
-    for index in loop(0, tiles * tile.rows * width, lanes):
-        results[Span(index, lanes)] = 0.0
-
-    for first_block in loop(0, w.shape[1], unpacked.capacity):
-        blocks = minimum(w.shape[1] - first_block, unpacked.capacity)
-        for block in loop(blocks):
-            unpacked.fill(block, first_block + block)
-        for index in loop(tiles):
-            activations = x.at(first_tile + index, first_block)
-            packing.sweep(unpacked, activations, blocks, results + index * (tile.rows * width))
-
-    first_row, first_column = first_tile * tile.rows, strip * width
-    for row in loop(minimum(out.shape[0] - first_row, tiles * tile.rows)):
-        for span in spans(minimum(out.shape[1] - first_column, width)):
-            (out.at(first_row + row) + first_column)[span] = (results + row * width)[span]
-
-
-@Kernel
-def multiply_unpacked(task: Value, x: Array, w: Stored, out: Array) -> None:
-    """For a few rows against a plain array, which would take longer to pack than to multiply."""
-    first = task * target().side
-    rows, span = _rows_from(w, first), Span.before(w.shape[0], first, target().side)
-    for row in loop(out.shape[0]):
-        out.at(row)[span] = dot_rows(x.row(row), rows, w.shape[1])
-
-
-def _rows_from(matrix: Array, first: Value) -> list[Pointer]:
-    return [matrix.at(minimum(first + row, matrix.shape[0] - 1)) for row in range(target().side)]
+_ROWS_BY_DOTS = 16
+_ENCODED_BYTES = 4 << 20  # Activations are encoded a slab at a time, however many there are.
+_TASKS_PER_THREAD = 8
+_EXACT_COLUMNS = 1024  # float32 holds any sum of so many products of bytes.
+_FIRST = as_words(np.zeros(1, np.int32))
 
 
 @cache
 def packing_for(isa: Isa, kind: BlockFormat | Type) -> Packing:
-    if isinstance(kind, BlockFormat):
-        return isa.quantized_packing(kind)
-    return isa.float_packing(kind)
+    return isa.quantized_packing(kind) if isinstance(kind, BlockFormat) else isa.float_packing(kind)
 
 
-def linear(batch: Batch, x: kp.Array, w: kp.Array | kp.Weights, out: kp.Array) -> None:
-    x, out = dense_rows(batch, x), out.reshape(-1, out.shape[-1])
+def linear(batch: Batch, x: kp.Array, w: kp.Array | kp.Weights, finish: Finish) -> None:
+    x, finish = (x, finish) if x.ndim > 1 else (x[None], finish.view(lambda each: each[None]))
     if isinstance(w, kp.Weights):
-        packing = packing_for(batch.isa, FORMATS[w.format])
-        packed = w.prepared(packing, lambda: _pack_now(batch, packing, w.data, w.shape[1]))
-    elif len(out) <= batch.isa.few_rows:
-        w, tasks = dense_rows(batch, w), -(-len(w) // batch.isa.side)
-        batch.launch(
-            multiply_unpacked, tasks, len(out) * w.nbytes / _BYTES_PER_NANOSECOND, x, w, out
-        )
+        _by_weights(batch, x, [w], finish)
+    else:
+        multiply(batch, x, w, finish)
+
+
+def shared_linear(batch: Batch, x: kp.Array, weights: Sequence[kp.Weights], out: kp.Array) -> None:
+    """Neighbours of one format that fill whole panels are multiplied as one matrix."""
+    x, out, start = np.atleast_2d(x), np.atleast_2d(out), 0
+
+    def kinship(index: int) -> object:
+        whole = weights[index].shape[0] % _packing_of(batch, weights[index]).lanes == 0
+        return weights[index].format if whole else index
+
+    for _, indices in groupby(range(len(weights)), kinship):
+        run = [weights[index] for index in indices]
+        stop = start + sum(w.shape[0] for w in run)
+        _by_weights(batch, x, run, Finish(out[..., start:stop]))
+        start = stop
+
+
+def expert_linear(
+    batch: Batch, x: kp.Array, choices: kp.Array, experts: Sequence[kp.Weights], out: kp.Array
+) -> None:
+    """Tasks go strip by strip, so that rows which share an expert find its panels in cache."""
+    packing, (w, offsets) = _packing_of(batch, experts[0]), _panels(batch, experts)
+    offsets, out = offsets.reshape(len(experts), -1), np.atleast_2d(out)
+    _stream(batch, packing, 1, np.atleast_2d(x), w, offsets, as_words(choices), Finish(out))
+
+
+def multiply(batch: Batch, x: kp.Array, w: kp.Array, finish: Finish) -> None:
+    """For plain arrays (..., rows, inputs) and (..., outputs, inputs), with any strides."""
+    if w.ndim == 2 and x.ndim > 2 and x.flags.c_contiguous and _merges(finish):
+        x, finish = x.reshape(-1, x.shape[-1]), finish.view(lambda each: each.reshape(-1, len(w)))
+    if w.shape[-2] == 1 < x.shape[-2]:
+        x, w, finish = w, x, finish.view(lambda each: each.mT)
+    stack, (rows, inputs) = finish.out.shape[:-2], x.shape[-2:]
+    along_outputs = not has_dense_rows(w) and w.strides[-2] == w.itemsize
+    w = w if along_outputs else dense_rows(batch, w)
+    if along_outputs and rows == 1 and not stack:
+        sums = batch.temporary((1, len(w)), np.float32)
+        reduce(batch, "sum", w.T, 0, x[0], sums)
+        finish.apply(batch, sums)
         return
+    w = np.broadcast_to(w, stack + w.shape[-2:])
+    if rows <= _ROWS_BY_DOTS and not along_outputs:
+        x = np.broadcast_to(dense_rows(batch, x), (*stack, rows, inputs))
+        tasks, cost = math.prod(stack) * -(-w.shape[-2] // batch.isa.side), w.size * (6 + rows) / 40
+        finish.launch(batch, products.multiply_by_dots, tasks, cost, (min(rows, 2),), x, w)
     else:
-        packing = packing_for(batch.isa, type_of(w.dtype))
-        packed = _pack(batch, packing, dense_rows(batch, w).view(np.uint8), w.shape[1])
-    _multiply(batch, packing, x, packed, out)
+        source = AlongOutputs if along_outputs else AlongInputs
+        offsets = np.arange(inputs if along_outputs else 1) * w.strides[-1]
+        tile(batch, packing_for(batch.isa, f32), source, x, w, offsets, finish)
 
 
-def _multiply(batch: Batch, packing: Packing, x: kp.Array, w: kp.Array, out: kp.Array) -> None:
-    rows, (panels, blocks, _) = len(out), w.shape
-    streaming = rows <= batch.isa.few_rows
-    tile = Tile(rows, max(1, batch.isa.streams // rows)) if streaming else packing.tile
-    tiles, strips = -(-rows // tile.rows), -(-panels // tile.panels)
-    encoded = batch.temporary((tiles, blocks, tile.rows, packing.record_bytes), np.uint8)
-    batch.launch(encode_row, tiles * tile.rows, x.size * 0.3, packing, x, rows - 1, encoded)
-    cost = w.nbytes / _BYTES_PER_NANOSECOND
-    cost += out.size * x.shape[-1] / packing.products_per_nanosecond
-    if streaming:
-        batch.launch(multiply_streaming, strips, cost, packing, tile, encoded, w, out)
-    else:
-        bands = -(-tiles // (_ROWS_PER_TASK // tile.rows))
-        batch.launch(multiply_tiled, bands * strips, cost, packing, encoded, w, out)
+def multiply_integers(batch: Batch, x: kp.Array, w: kp.Array, out: kp.Array) -> None:
+    """int8 into int32, by the quantized kernels with all scales 1."""
+    packing, stack = packing_for(batch.isa, INT8), out.shape[:-2]
+    x, w = (np.broadcast_to(each, stack + each.shape[-2:]) for each in (x, w))
+    for entry in np.ndindex(stack):
+        for start in range(0, x.shape[-1], _EXACT_COLUMNS):
+            with batch.scope():
+                rows, matrix = (
+                    _whole_groups(batch, each[entry][:, start:][:, :_EXACT_COLUMNS])
+                    for each in (x, w)
+                )
+                packed = _pack(batch, packing, matrix.view(np.uint8), matrix.shape[1])
+                finish = Finish(out[entry]).add(out[entry] if start else None)
+                tile(batch, packing, Packed, rows, packed, _offsets(packed, packed), finish)
+
+
+def tile(
+    batch: Batch,
+    packing: Packing,
+    source: type[Source],
+    x: kp.Array,
+    w: kp.Array,
+    offsets: kp.Array,
+    finish: Finish,
+) -> None:
+    """The stack of w is the result's, and that of x broadcasts to it."""
+    height, stack = packing.tile.rows, finish.out.shape[:-2]
+    row_bytes = x.size // x.shape[-2] // packing.block * packing.record_bytes + 1
+    slab = max(_ENCODED_BYTES // row_bytes, products.max_rows(packing))
+    slab = _even_share(x.shape[-2], slab, height)
+    for start in range(0, x.shape[-2], slab):
+        with batch.scope():
+            part = finish.view(lambda each: each[..., start : start + slab, :])  # noqa: B023
+            rows, columns = part.out.shape[-2:]
+            encoded = _encode(batch, packing, height, x[..., start : start + slab, :], rows)
+            encoded = np.broadcast_to(encoded, stack + encoded.shape[-4:])
+            tiles, strips = encoded.shape[-4], -(-columns // (packing.tile.panels * packing.lanes))
+            tasks, shares = _share_out(packing, math.prod(stack), tiles, strips)
+            cost = (
+                (rows + 16) * part.out.size / rows * x.shape[-1] / packing.products_per_nanosecond
+            )
+            arguments = packing, source, encoded, w, offsets, rows, *shares
+            part.launch(batch, products.multiply_tiled, tasks, cost, *arguments)
+
+
+def _share_out(packing: Packing, entries: int, tiles: int, strips: int) -> tuple[int, list[int]]:
+    """The tasks, and the tiles and strips of each: the largest patches that keep all threads busy.
+
+    Every result is summed in the same order, however they are cut.
+    """
+    band = _even_share(tiles, products.max_rows(packing) // packing.tile.rows)
+    width, wanted = (
+        _even_share(strips, products.max_strips(packing)),
+        _TASKS_PER_THREAD * kp.get_threads(),
+    )
+    while (tasks := entries * -(-tiles // band) * -(-strips // width)) < wanted:
+        if width > 1:
+            width //= 2
+        elif band * packing.tile.rows > 64:
+            band = -(-band // 2)
+        else:
+            break
+    return tasks, [band, width]
+
+
+def _even_share(count: int, most: int, multiple: int = 1) -> int:
+    share = -(-count // -(-count // most))
+    return share + -share % multiple
+
+
+def _by_weights(batch: Batch, x: kp.Array, weights: Sequence[kp.Weights], finish: Finish) -> None:
+    packing, (w, offsets) = _packing_of(batch, weights[0]), _panels(batch, weights)
+    rows, width = x.size // x.shape[-1], finish.out.shape[-1]
+    if rows <= batch.isa.few_rows:
+        _stream(batch, packing, rows, x, w, offsets[None], _FIRST, finish)
+        return
+    if x.ndim > 2 and _merges(finish):
+        if not x.flags.c_contiguous:
+            copy(batch, x, x := batch.temporary(x.shape, x.dtype))
+        x, finish = x.reshape(rows, -1), finish.view(lambda each: each.reshape(rows, width))
+    tile(batch, packing, Packed, x, np.broadcast_to(w, x.shape[:-2] + w.shape), offsets, finish)
+
+
+def _merges(finish: Finish) -> bool:
+    """Whether the stack and the rows can become one axis."""
+    return all(
+        each.ndim < 2 or (each.flags.c_contiguous and each.shape == finish.out.shape)
+        for each in finish.operands
+    )
+
+
+def _stream(
+    batch: Batch,
+    packing: Packing,
+    height: int,
+    x: kp.Array,
+    w: kp.Array,
+    offsets: kp.Array,
+    choices: kp.Array,
+    finish: Finish,
+) -> None:
+    encoded = _encode(batch, packing, height, x, x.size // x.shape[-1], stacked=False)
+    shape = Tile(height, max(1, batch.isa.streams // height))
+    tasks = len(encoded) * -(-offsets.shape[1] // shape.panels)
+    cost = len(encoded) * offsets.shape[1] * w.shape[1] / _BYTES_PER_NANOSECOND
+    cost += finish.out.size * x.shape[-1] / packing.products_per_nanosecond
+    arguments = packing, shape, encoded, w, offsets, choices
+    finish.launch(batch, products.multiply_streaming, tasks, cost, *arguments)
+
+
+def _encode(
+    batch: Batch, packing: Packing, height: int, x: kp.Array, rows: int, stacked: bool = True
+) -> kp.Array:
+    stack, tiles = x.shape[:-2] if stacked else (), -(-rows // height)
+    shape = *stack, tiles, -(-x.shape[-1] // packing.block), height, packing.record_bytes
+    x, encoded = dense_rows(batch, x), batch.temporary(shape, np.uint8)
+    tasks = math.prod(stack) * tiles * height
+    batch.launch(products.encode_row, tasks, x.size * 0.3, packing, x, rows, encoded)
+    return encoded
+
+
+def _packing_of(batch: Batch, w: kp.Weights) -> Packing:
+    return packing_for(batch.isa, FORMATS[w.format])
+
+
+def _panels(batch: Batch, weights: Sequence[kp.Weights]) -> tuple[kp.Array, kp.Array]:
+    """The first matrix, packed, and the offset from there of each panel of them all."""
+
+    def packed(w: kp.Weights) -> kp.Array:
+        def pack() -> kp.Array:  # In a batch of its own, which no recording repeats.
+            now = Batch(batch.library)
+            result = _pack(now, packing, w.data, w.shape[1])
+            now.replay()
+            return result
+
+        return w.prepared(packing := _packing_of(batch, w), pack)
+
+    matrices = [packed(w) for w in weights]
+    batch.keep(matrices)
+    return matrices[0], np.concatenate([_offsets(each, matrices[0]) for each in matrices])
+
+
+def _offsets(packed: kp.Array, origin: kp.Array) -> kp.Array:
+    return address_of(packed) - address_of(origin) + np.arange(len(packed)) * packed.strides[0]
 
 
 def _pack(batch: Batch, packing: Packing, matrix: kp.Array, columns: int) -> kp.Array:
-    panels, blocks = -(-len(matrix) // packing.lanes), -(-columns // packing.block)
-    packed = batch.temporary((panels, blocks, packing.block_bytes), np.uint8)
-    batch.launch(pack_panel, panels, packed.nbytes * 0.2, packing, matrix, columns, packed)
+    panels = -(-len(matrix) // packing.lanes)
+    packed = batch.temporary((panels, packing.panel_bytes(columns)), np.uint8)
+    batch.launch(products.pack_panel, panels, packed.nbytes * 0.2, packing, matrix, columns, packed)
     return packed
 
 
-def _pack_now(caller: Batch, packing: Packing, matrix: kp.Array, columns: int) -> kp.Array:
-    """Pack in a batch of its own, which no recording repeats."""
-    batch = Batch(caller.library)
-    packed = _pack(batch, packing, matrix, columns)
-    batch.replay()
-    return packed
+def _whole_groups(batch: Batch, x: kp.Array) -> kp.Array:
+    rows, columns = x.shape
+    if columns % GROUP == 0:
+        return dense_rows(batch, x)
+    padded = batch.temporary((rows, columns + -columns % GROUP), x.dtype)
+    copy(batch, x, padded[:, :columns])
+    copy(batch, np.zeros((), x.dtype), padded[:, columns:])
+    return padded

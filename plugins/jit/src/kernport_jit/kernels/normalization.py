@@ -1,70 +1,88 @@
-"""Kernels that rescale rows. Each task is one row."""
+"""Kernels that rescale along an axis."""
 
-import numpy as np
+from typing import Any
 
 import kernport as kp
 from kernport_jit.kernel import Kernel
-from kernport_jit.kernels.elementwise import copy, dense_rows
-from kernport_jit.language import (
-    Array,
-    Value,
-    Var,
-    add_lanes,
-    constant,
-    exp_of_negative,
-    f32,
-    maximum,
-    reduce,
-    spans,
-    sqrt,
-    target,
-    zeros,
-)
+from kernport_jit.kernels.elementwise import dense_rows
+from kernport_jit.kernels.lines import PEAK, SUM, Lines, Place, Term, arranged
+from kernport_jit.language import Array, Value, exp_of_negative, f32, fma, largest, sqrt
+from kernport_jit.language.functions import log
 from kernport_jit.runtime.batch import Batch
 
 
 @Kernel
-def rms_norm_row(row: Value, x: Array, weight: Array | None, eps: Value, out: Array) -> None:
-    values, result, width, lanes = x.row(row), out.row(row), x.shape[-1], target().lanes
-    squares = Var(zeros(lanes))
-    for span in spans(width, unroll=4):
-        squares.value += add_lanes(values[span] * values[span], lanes)
-    scale = 1.0 / sqrt(add_lanes(squares.value) / width.to(f32) + eps)
-    for span in spans(width, unroll=4):
-        normed = values[span] * scale
-        result[span] = normed if weight is None else normed * weight.data[span]
+def softmax_lines(task: Value, kind: type[Lines], logarithm: bool, x: Array, out: Array) -> None:
+    lines = kind(task, x)
+    values, result = lines.of(x), lines.of(out)
+    peak = lines.fold(PEAK, values.__getitem__)
+    # A narrow result cannot hold the powers between the passes, so they are computed twice.
+    holds_powers = out.data.element == f32 and not logarithm
+
+    def power(at: Place) -> Value:
+        value = exp_of_negative(values[at] - peak(at))
+        if holds_powers:
+            result[at] = value
+        return value
+
+    total = lines.fold(SUM, power)
+    last = lines.derive(lambda at: log(total(at)) if logarithm else 1.0 / total(at))
+    for at in lines.places():
+        if logarithm:
+            result[at] = values[at] - peak(at) - last(at)
+        else:
+            result[at] = (result[at] if holds_powers else power(at)) * last(at)
 
 
 @Kernel
-def softmax_row(row: Value, x: Array, out: Array) -> None:
-    values, result, width, lanes = x.row(row), out.row(row), x.shape[-1], target().lanes
-    peaks = Var(constant(f32.times(lanes), -np.inf))
-    for span in spans(width, unroll=4):
-        peaks.value = maximum(reduce(maximum, span.fill(values[span], -np.inf), lanes), peaks.value)
-    peak = reduce(maximum, peaks.value)
+def norm_lines(
+    task: Value,
+    kind: type[Lines],
+    norm: str,
+    x: Array,
+    weight: Array | None,
+    bias: Array | None,
+    eps: Value,
+    out: Array,
+) -> None:
+    lines = kind(task, x)
+    values, result, share = lines.of(x), lines.of(out), 1.0 / lines.count.to(f32)
+    centred: Term = values.__getitem__
+    if norm == "layer":
+        total = lines.fold(SUM, centred)
+        mean = lines.derive(lambda at: total(at) / lines.count.to(f32))
+        centred = lambda at: values[at] - mean(at)  # noqa: E731
+    squares = lines.fold(SUM, lambda at: centred(at) * centred(at))
+    if norm == "l2":
+        scale = lines.derive(lambda at: 1.0 / largest(sqrt(squares(at)), eps))
+    else:
+        scale = lines.derive(lambda at: 1.0 / sqrt(fma(squares(at), share, eps)))
+    for at in lines.places():
+        normed = centred(at) * scale(at)
+        normed = normed if weight is None else normed * lines.along(weight)(at)
+        result[at] = normed if bias is None else normed + lines.along(bias)(at)
 
-    # A narrow result cannot hold the powers between the passes, so they are computed twice.
-    holds_powers = result.element == f32
-    totals = Var(zeros(lanes))
-    for span in spans(width, unroll=2):
-        powers = span.fill(exp_of_negative(values[span] - peak), 0.0)
-        totals.value += add_lanes(powers, lanes)
-        if holds_powers:
-            result[span] = powers
-    scale = 1.0 / add_lanes(totals.value)
-    for span in spans(width, unroll=2):
-        powers = result[span] if holds_powers else exp_of_negative(values[span] - peak)
-        result[span] = powers * scale
+
+def softmax(batch: Batch, logarithm: bool, x: kp.Array, axis: int, out: kp.Array) -> None:
+    with arranged(batch, x, axis, out) as (kind, x, out):
+        batch.launch(softmax_lines, kind.tasks(x), _cost(kind, x, 0.6), kind, logarithm, x, out)
 
 
-def rms_norm(batch: Batch, x: kp.Array, weight: kp.Array | None, eps: float, out: kp.Array) -> None:
-    x, weight = dense_rows(batch, x), weight if weight is None else dense_rows(batch, weight)
-    batch.launch(rms_norm_row, x.size // x.shape[-1], x.size * 0.25, x, weight, eps, out)
+def normalize(
+    batch: Batch,
+    norm: str,
+    x: kp.Array,
+    weight: kp.Array | None,
+    bias: kp.Array | None,
+    eps: float,
+    axis: int,
+    out: kp.Array,
+) -> None:
+    vectors = dense_rows(batch, weight), dense_rows(batch, bias)
+    with arranged(batch, x, axis, out) as (kind, x, out):
+        tasks, cost = kind.tasks(x), _cost(kind, x, 0.25)
+        batch.launch(norm_lines, tasks, cost, kind, norm, x, *vectors, eps, out)
 
 
-def softmax(batch: Batch, x: kp.Array, axis: int, out: kp.Array) -> None:
-    x, out = dense_rows(batch, x.swapaxes(axis, -1)), out.swapaxes(axis, -1)
-    result = out if axis in (-1, x.ndim - 1) else batch.temporary(out.shape, out.dtype)
-    batch.launch(softmax_row, x.size // x.shape[-1], x.size * 0.6, x, result)
-    if result is not out:
-        copy(batch, result, out)
+def _cost(kind: type[Lines], x: Any, each: float) -> float:
+    return float(x.size * each + kind.tasks(x) * 20)

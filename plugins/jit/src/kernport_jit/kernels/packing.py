@@ -5,11 +5,13 @@ the rows. Activations are cut into the same blocks, each stored as a record.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from kernport_jit.kernels.dot import Dot
 from kernport_jit.kernels.formats import GROUP, BlockFormat
+from kernport_jit.kernels.panels import Panels
 from kernport_jit.kernels.tiles import Accumulators, Sums, Tile, add_outer_product
 from kernport_jit.kernels.unpacked import Unpacked
 from kernport_jit.language import (
@@ -24,15 +26,24 @@ from kernport_jit.language import (
     as_value,
     f32,
     fma,
+    i8,
     i32,
     loop,
     maximum,
     reduce,
     round_to_int,
     spans,
+    split,
+    target,
     transpose,
-    u8,
 )
+
+
+class Operands(NamedTuple):
+    """One block of a panel: what `accumulate` takes, and what is added to each weight, if any."""
+
+    vectors: list[Value]
+    offset: Value | None = None
 
 
 class Packing(ABC):
@@ -50,9 +61,12 @@ class Packing(ABC):
         """How many columns make a block."""
 
     @property
+    def blocks_read(self) -> int:
+        """How many blocks are stored so entwined that they are read together."""
+        return 1
+
     @abstractmethod
-    def block_bytes(self) -> int:
-        """The size of one block of a packed panel."""
+    def panel_bytes(self, columns: int) -> int: ...
 
     @property
     @abstractmethod
@@ -64,16 +78,16 @@ class Packing(ABC):
         """Roughly, for scheduling."""
 
     @abstractmethod
-    def pack(self, rows: Sequence[Pointer], columns: Value, panel: Pointer, lane: Value) -> None:
-        """Rearrange a few rows into a panel's lanes from `lane` on, losing nothing."""
+    def pack(self, row: Callable[[Value], Pointer], columns: Value, panel: Pointer) -> None:
+        """Rearrange the row for each lane into a panel, losing nothing."""
 
     @abstractmethod
     def encode(self, row: Pointer, columns: Value, records: Pointer) -> None:
         """Write a row of activations. `records` steps from one block's record to the next."""
 
     @abstractmethod
-    def unpack(self, block: Pointer) -> list[Value]:
-        """One block of a panel, as the vectors that `accumulate` takes."""
+    def read(self, panel: Pointer, index: Value) -> list[Operands]:
+        """The blocks from `index * blocks_read` on."""
 
     @abstractmethod
     def accumulate(
@@ -93,6 +107,13 @@ class Packing(ABC):
         first = activations + block * (rows * self.record_bytes)
         return [first + row * self.record_bytes for row in range(rows)]
 
+    def add_offsets(
+        self, totals: Sums, offsets: Sequence[Value], records: Sequence[Pointer]
+    ) -> Sums:
+        """Where there are offsets, a record ends with the sum of its activations."""
+        sums = [record.after(self.record_bytes - f32.size).view(f32) for record in records]
+        return add_outer_product(totals, sums, offsets)
+
 
 @dataclass(frozen=True)
 class FloatPacking(Packing):
@@ -110,9 +131,8 @@ class FloatPacking(Packing):
     def block(self) -> int:
         return 8
 
-    @property
-    def block_bytes(self) -> int:
-        return self.block * self.lanes * self.element.size
+    def panel_bytes(self, columns: int) -> int:
+        return (columns + -columns % self.block) * self.lanes * self.element.size
 
     @property
     def record_bytes(self) -> int:
@@ -122,19 +142,32 @@ class FloatPacking(Packing):
     def products_per_nanosecond(self) -> float:
         return 5 * self.lanes
 
-    def pack(self, rows: Sequence[Pointer], columns: Value, panel: Pointer, lane: Value) -> None:
+    def pack(self, row: Callable[[Value], Pointer], columns: Value, panel: Pointer) -> None:
         bits = Type("uint", self.element.bits)
-        for span in spans(columns, lanes=self.block):
-            for index, column in enumerate(transpose([row.view(bits)[span] for row in rows])):
-                (panel.view(bits) + ((span.start + index) * self.lanes + lane)).store(column)
+        self.turn(
+            lambda lane: row(lane).view(bits),
+            columns,
+            lambda at: panel.view(bits) + at * self.lanes,
+        )
+
+    def turn(
+        self, row: Callable[[Value], Pointer], columns: Value, block: Callable[[Value], Pointer]
+    ) -> None:
+        """Transpose the rows into blocks. `block` gives the one that starts at a column."""
+        for lane in loop(0, self.lanes, target().side):
+            rows = [row(lane + each) for each in range(target().side)]
+            for span in spans(columns, lanes=self.block):
+                start = block(as_value(span.start)) + lane
+                for index, column in enumerate(transpose([each[span] for each in rows])):
+                    (start + index * self.lanes).store(column)
 
     def encode(self, row: Pointer, columns: Value, records: Pointer) -> None:
         for span in spans(columns, lanes=self.block):
             (records + span.start // self.block).store(row[span])
 
-    def unpack(self, block: Pointer) -> list[Value]:
-        columns = block.view(self.element)
-        return [columns[Span(index * self.lanes, self.lanes)] for index in range(self.block)]
+    def read(self, panel: Pointer, index: Value) -> list[Operands]:
+        columns = panel.view(self.element) + index * (self.block * self.lanes)
+        return [Operands([columns[Span(at * self.lanes, self.lanes)] for at in range(self.block)])]
 
     def accumulate(
         self, totals: Sums, panels: Sequence[Sequence[Value]], records: Sequence[Pointer]
@@ -147,10 +180,10 @@ class FloatPacking(Packing):
 
 @dataclass(frozen=True)
 class QuantizedPacking(Packing):
-    """A block holds the format's own fields, with the rows interleaved as the `Dot` takes them.
+    """A block is a run of weights that share a scale.
 
-    A record holds a group of activations rounded to -127..127, their scale, and the value that
-    sums with unsigned weights start from, which takes the format's zero out of them.
+    A record holds its activations rounded to -127..127, their scale, and the value that sums with
+    unsigned weights start from, which takes the format's zero out of them.
     """
 
     format: BlockFormat
@@ -158,20 +191,27 @@ class QuantizedPacking(Packing):
     dot: Dot
 
     @property
+    def panels(self) -> Panels:
+        return Panels(self.format, self.lanes, self.dot.depth)
+
+    @property
     def tile(self) -> Tile:
         return self.dot.tile
 
     @property
     def block(self) -> int:
-        return GROUP
+        return self.format.span
 
     @property
-    def block_bytes(self) -> int:
-        return self.lanes * self.format.block_bytes
+    def blocks_read(self) -> int:
+        return GROUP // self.block
+
+    def panel_bytes(self, columns: int) -> int:
+        return columns * self.panels.block_bytes // (GROUP * self.format.groups)
 
     @property
     def record_bytes(self) -> int:
-        return GROUP * self.dot.activation.size + f32.size + i32.size
+        return self.block * self.dot.activation.size + 4 * (2 + self.format.has_offset)
 
     @property
     def products_per_nanosecond(self) -> float:
@@ -182,33 +222,31 @@ class QuantizedPacking(Packing):
         """Whether codes are multiplied as they are stored, and the sums corrected."""
         return self.dot.unsigned
 
-    def pack(self, rows: Sequence[Pointer], columns: Value, panel: Pointer, lane: Value) -> None:
-        for block in loop(columns // GROUP):
-            offset = block * self.format.block_bytes
-            for field in self.format.fields:
-                piece = Type("uint", field.element.bits * min(self.dot.depth, field.length))
-                pieces = transpose(
-                    [row.after(offset).view(u8).load(field.size).view(piece) for row in rows]
-                )
-                start = panel.after(offset * self.lanes).view(piece) + lane
-                for index, vector in enumerate(pieces):
-                    (start + index * self.lanes).store(vector)
-                offset += field.size
+    def pack(self, row: Callable[[Value], Pointer], columns: Value, panel: Pointer) -> None:
+        for lane in loop(self.lanes):
+            stored = row(lane)
+            for block in loop(columns // (GROUP * self.format.groups)):
+                packed = panel + block * self.panels.block_bytes
+                self.panels.write(stored + block * self.format.block_bytes, packed, lane)
 
     def encode(self, row: Pointer, columns: Value, records: Pointer) -> None:
-        for block in loop(columns // GROUP):
-            x, record = row[Span(block * GROUP, GROUP)], records + block
-            # Compared as integers, NaN is the largest, and so reaches the result through the scale.
-            scale = reduce(maximum, x.view(i32) & 0x7FFF_FFFF).view(f32) * (1 / 127)
-            rounded = round_to_int(x * (1.0 / maximum(TINY, scale)))
-            record.store(rounded.to(self.dot.activation))
-            self.scale(record)[0] = scale
-            if self.keeps_zero:
-                self.start(record)[0] = ROUNDER_BITS - add_lanes(rounded) * self.format.zero
+        for group in loop(columns // GROUP):
+            scale, rounded = _rounded(row[Span(group * GROUP, GROUP)])
+            for index, run in enumerate(split(rounded, self.block)):
+                record = records + (group * self.blocks_read + index)
+                record.store(run.to(self.dot.activation))
+                self.scale(record)[0] = scale
+                if self.keeps_zero:
+                    self.start(record)[0] = ROUNDER_BITS - add_lanes(run) * self.panels.zero
+                if self.format.has_offset:
+                    self.scale(record)[2] = add_lanes(run).to(f32) * scale
 
-    def unpack(self, block: Pointer) -> list[Value]:
-        scale, codes = self.format.read(block, self.lanes, self.dot.depth)
-        weights = codes if self.keeps_zero else [code - self.format.zero for code in codes]
+    def read(self, panel: Pointer, index: Value) -> list[Operands]:
+        runs = self.panels.read(panel, index)
+        return [Operands(self.unpack(run.scale, run.levels), run.offset) for run in runs]
+
+    def unpack(self, scale: Value, levels: list[Value]) -> list[Value]:
+        weights = levels if self.keeps_zero else [each - self.panels.zero for each in levels]
         return [scale, scale * -ROUNDER, *map(self.dot.operand, weights)]
 
     def accumulate(
@@ -233,7 +271,16 @@ class QuantizedPacking(Packing):
         ]
 
     def scale(self, record: Pointer) -> Pointer:
-        return record.after(GROUP * self.dot.activation.size).view(f32)
+        return record.after(self.block * self.dot.activation.size).view(f32)
 
     def start(self, record: Pointer) -> Pointer:
         return (self.scale(record) + 1).view(i32)
+
+
+def _rounded(x: Value) -> tuple[Value, Value]:
+    """A group's scale, and its values as multiples of that."""
+    if x.type.times(1) == i8:
+        return as_value(1.0), x.to(i32)
+    # Compared as integers, NaN is the largest, and so reaches the result through the scale.
+    scale = reduce(maximum, x.view(i32) & 0x7FFF_FFFF).view(f32) * (1 / 127)
+    return scale, round_to_int(x * (1.0 / maximum(TINY, scale)))

@@ -55,11 +55,25 @@ def add_outer_product(totals: Sums, column: Sequence[Pointer], vectors: Sequence
     ]
 
 
-def dot_rows(vector: Pointer, rows: Sequence[Pointer], width: Value) -> Value:
-    """The products of a vector with `side` rows, one in each lane."""
-    totals = [Var(zeros(target().lanes)) for _ in rows]
-    for span in spans(width):
-        x = vector[span]
-        for row, total in zip(rows, totals, strict=True):
-            total.value = fma(row[span], x, total.value)
-    return target().sum_each([total.value for total in totals])
+def dot_rows(
+    vectors: Sequence[Pointer], rows: Sequence[Pointer], width: Value, ahead: Sequence[Pointer] = ()
+) -> list[Value]:
+    """For each of a few vectors, its products with `side` rows, one in each lane.
+
+    `ahead` are rows to bring into cache meanwhile.
+    """
+    sums: Sums = [[] for _ in vectors]
+    at_once = {1: 8, 2: 4, 3: 4}.get(len(vectors), 2)  # Eight to twelve sums fit any registers.
+    for first in range(0, len(rows), at_once):
+        some = rows[first : first + at_once]
+        totals = Accumulators([[zeros(target().lanes)] * len(some)] * len(vectors))
+        for span in spans(width):
+            loaded = [row[span] for row in some]
+            totals.sums = [
+                [fma(w, x, total) for w, total in zip(loaded, row, strict=True)]
+                for x, row in zip((each[span] for each in vectors), totals.sums, strict=True)
+            ]
+            for row in ahead[first // at_once :: -(-len(rows) // at_once)]:
+                (row + span.start).prefetch()
+        sums = [before + new for before, new in zip(sums, totals.sums, strict=True)]
+    return [target().sum_each(each) for each in sums]

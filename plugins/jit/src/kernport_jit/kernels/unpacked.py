@@ -1,15 +1,16 @@
 """Weights unpacked into the first cache, for a register tile to sweep over."""
 
 from collections.abc import Sequence
+from copy import copy
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
-from kernport_jit.language import Pointer, Type, Value, scratch, u8
+from kernport_jit.language import Operand, Pointer, Type, Value, as_value, f32, scratch, u8
 
 if TYPE_CHECKING:
-    from kernport_jit.kernels.packing import Packing
+    from kernport_jit.kernels.packing import Operands, Packing
 
-_BYTES = 16 * 1024  # Half of a small first cache.
+_BYTES = 18 * 1024  # A strip takes about half of a small first cache.
 
 
 class Vectors(Sequence[Value]):
@@ -33,25 +34,40 @@ class Vectors(Sequence[Value]):
 
 
 class Unpacked:
-    """Scratch memory for a run of blocks of a tile's panels."""
+    """Scratch memory for runs of `capacity` blocks of several strips, each a tile's panels wide.
 
-    def __init__(self, packing: "Packing", panels: list[Pointer]) -> None:
-        self._packing, self._panels = packing, panels
+    Indexing gives a block of the first strip.
+    """
+
+    def __init__(self, packing: "Packing", strips: int) -> None:
         # Only the types of these vectors are used, so their code is dropped as dead.
-        types = [vector.type for vector in packing.unpack(panels[0])]
-        *offsets, self._panel_bytes = accumulate((type.size for type in types), initial=0)
-        self._places = list(zip(offsets, types, strict=True))
-        self._block_bytes = len(panels) * self._panel_bytes
-        self.capacity = max(1, _BYTES // self._block_bytes)
-        self._memory = scratch(u8, self.capacity * self._block_bytes)
+        vectors, offset = packing.read(scratch(u8, 1), as_value(0))[0]
+        types = [vector.type for vector in vectors]
+        *starts, self._offset_start = accumulate((type.size for type in types), initial=0)
+        self._places = list(zip(starts, types, strict=True))
+        self.has_offsets = offset is not None
+        self._panel_bytes = self._offset_start + self.has_offsets * packing.lanes * f32.size
+        self._block_bytes = packing.tile.panels * self._panel_bytes
+        self.capacity = max(1, _BYTES // self._block_bytes // 2) * 2
+        self._memory = scratch(u8, strips * self.capacity * self._block_bytes)
 
-    def fill(self, slot: Value, block: Value) -> None:
-        for panel, stored in zip(self._panels, self[slot], strict=True):
-            vectors = self._packing.unpack(panel + block * self._packing.block_bytes)
-            for index, vector in enumerate(vectors):
-                stored.place(index).store(vector)
+    def strip(self, index: Value) -> "Unpacked":
+        other = copy(self)
+        other._memory += index * (self.capacity * self._block_bytes)
+        return other
 
-    def __getitem__(self, slot: Value) -> list[Vectors]:
-        start = self._memory + slot * self._block_bytes
-        offsets = range(0, self._block_bytes, self._panel_bytes)
-        return [Vectors(start + offset, self._places) for offset in offsets]
+    def start(self, block: Operand, panel: Operand) -> Pointer:
+        return self._memory + (block * self._block_bytes + panel * self._panel_bytes)
+
+    def offset(self, block: Operand, panel: Operand) -> Pointer:
+        return (self.start(block, panel) + self._offset_start).view(f32)
+
+    def store(self, block: Value, panel: Operand, operands: "Operands") -> None:
+        for (start, _), vector in zip(self._places, operands.vectors, strict=True):
+            (self.start(block, panel) + start).store(vector)
+        if operands.offset is not None:
+            self.offset(block, panel).store(operands.offset)
+
+    def __getitem__(self, block: Value) -> list[Vectors]:
+        panels = range(self._block_bytes // self._panel_bytes)
+        return [Vectors(self.start(block, panel), self._places) for panel in panels]

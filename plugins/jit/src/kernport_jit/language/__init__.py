@@ -3,13 +3,14 @@
 from kernport_jit.language.arrays import Array, Stored
 from kernport_jit.language.context import target
 from kernport_jit.language.control import barrier, finish, loop, loop_while, require, spans, when
+from kernport_jit.language.extremes import largest, smallest
 from kernport_jit.language.maths import (
     LOWEST,
     ROUNDER,
     ROUNDER_BITS,
     TINY,
+    any_lane,
     ceil_div,
-    exp,
     exp_of_negative,
     fma,
     maximum,
@@ -18,7 +19,21 @@ from kernport_jit.language.maths import (
     sqrt,
 )
 from kernport_jit.language.memory import Pointer, Span, scratch
-from kernport_jit.language.types import Type, bf16, f16, f32, i8, i16, i32, i64, u8, u16, u32, u64
+from kernport_jit.language.types import (
+    Type,
+    bf16,
+    f16,
+    f32,
+    f64,
+    i8,
+    i16,
+    i32,
+    i64,
+    u8,
+    u16,
+    u32,
+    u64,
+)
 from kernport_jit.language.values import (
     Operand,
     Value,
@@ -61,17 +76,18 @@ __all__ = [
     "add_lanes",
     "add_lanes_unordered",
     "add_pairs",
+    "any_lane",
     "as_value",
-    "bf16",
     "barrier",
+    "bf16",
     "call",
     "ceil_div",
     "concatenate",
     "constant",
-    "exp",
     "exp_of_negative",
     "f16",
     "f32",
+    "f64",
     "finish",
     "fma",
     "i8",
@@ -80,6 +96,7 @@ __all__ = [
     "i64",
     "intrinsic",
     "lane_numbers",
+    "largest",
     "loop",
     "loop_while",
     "maximum",
@@ -90,6 +107,7 @@ __all__ = [
     "round_to_int",
     "scalable_intrinsic",
     "scratch",
+    "smallest",
     "spans",
     "split",
     "sqrt",

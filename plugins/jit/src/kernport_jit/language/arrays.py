@@ -3,7 +3,7 @@
 from typing import Annotated, TypeAlias
 
 from kernport_jit.language.context import lowering
-from kernport_jit.language.control import loop
+from kernport_jit.language.control import loop, when
 from kernport_jit.language.memory import Pointer
 from kernport_jit.language.types import Type
 from kernport_jit.language.values import Operand, Value, Var, where
@@ -44,8 +44,10 @@ class Array:
         left, offset = Var(index), Var(0)
         for depth in loop(inner, self.ndim):
             axis = -1 - depth
-            left.value, position = divmod(left.value, shape[axis])
-            offset.value += where(self.shape[axis] > 1, position * self.strides[axis], 0)
+            position, left.value = Var(left.value), 0
+            with when(position.value >= shape[axis]):  # Division is slow, and a matrix needs none.
+                left.value, position.value = divmod(position.value, shape[axis])
+            offset.value += where(self.shape[axis] > 1, position.value * self.strides[axis], 0)
         return self.data.after(offset.value)
 
 

@@ -3,6 +3,7 @@
 import ctypes
 import inspect
 from functools import cache, partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,8 @@ from kernport_jit.backend import CpuBackend
 from kernport_jit.cache import package_digest
 from kernport_jit.isa import Isa
 from kernport_jit.kernel import Kernel, Routine, Signature
-from kernport_jit.kernels.elementwise import copy, evaluate
+from kernport_jit.kernels.elementwise import IDENTITY, copy, evaluate
+from kernport_jit.kernels.formulas import Formula, Walk
 from kernport_jit.language import Stored
 from kernport_jit.library import Library, symbol
 from kernport_jit.prebuilt.chain import launch_chain
@@ -51,10 +53,14 @@ class SharedLibrary(Library):
 class WideningBatch(Batch):
     """Gives kernels float32 copies of narrow arrays, and turns expressions into chains."""
 
+    def fuses(self, formula: Formula, out: kp.Array) -> bool:
+        plain = formula.expression is IDENTITY and formula.walks == (Walk.DENSE,)
+        return out.dtype == np.int32 or (plain and out.dtype == np.float32)
+
     def launch(self, kernel: Kernel, tasks: int, cost: float, *arguments: Any) -> None:
         if kernel is evaluate:
-            expression, _, *arrays = arguments
-            launch_chain(self, cost, expression, *arrays)
+            formula, _, *arrays = arguments
+            launch_chain(self, cost, formula.expression, *arrays)
             return
         given = list(arguments)
         for index in _convertible(kernel):
@@ -82,19 +88,29 @@ class PrebuiltBackend(CpuBackend):
     def open_library(self, isa: Isa) -> Library:
         return SharedLibrary(isa, self.folder)
 
+    def roofs(self) -> dict[str, float]:
+        return {}
+
     def recording(self) -> Batch:
         return WideningBatch(self.library)
 
     def declines(self, call: kp.Call) -> str | None:
-        """Captures the call on arrays that are never touched, to see that it finds its kernels."""
+        """Captures the call on arrays that are never touched, to see that it finds its kernels.
+
+        Which those are depends on strides, so the first two arrays come in both orders.
+        """
         if reason := super().declines(call):
             return reason
-        blanks = [
-            np.empty(x.shape, x.dtype) if isinstance(x, ARRAY_TYPES) else x for x in call.arguments
-        ]
         method = partial(getattr(self, call.operation), out=np.empty(call.shape, call.dtype))
-        try:
-            self.recording().capture(partial(method, *blanks))
-        except kp.Unsupported as lack:
-            return str(lack)
+        for orders in map(list, product("CF", repeat=2)):
+            blanks = [
+                np.empty(x.shape, x.dtype, orders.pop() if orders else "C")  # type: ignore[call-overload]
+                if isinstance(x, ARRAY_TYPES)
+                else x
+                for x in call.arguments
+            ]
+            try:
+                self.recording().capture(partial(method, *blanks))
+            except kp.Unsupported as lack:
+                return str(lack)
         return None

@@ -10,11 +10,12 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import kernport as kp
-from kernport.conformance import CASES, example_call
+from kernport.conformance import CASES, example_calls
 from kernport_jit.isa import Isa
 from kernport_jit.kernel import Routine, Signature
 from kernport_jit.library import Library, object_code
 from kernport_jit.prebuilt.backend import PrebuiltBackend, library_file
+from kernport_jit.runtime.relocation import relocate_and_run
 from kernport_jit.runtime.scheduler import run, serve
 
 
@@ -46,10 +47,10 @@ class Cataloguer(PrebuiltBackend):
 def catalog(isa: Isa) -> list[tuple[Routine, Signature]]:
     """What the conformance suite launches. So a kernel with a case is built, and only then."""
     backend = Cataloguer(isa)
-    for call in map(example_call, CASES):
+    for call in (call for case in CASES for call in example_calls(case)):
         if backend.implements(call.operation):
             backend.declines(call)
-    return [(run, ()), (serve, ()), *backend.library.wanted]
+    return [(run, ()), (serve, ()), (relocate_and_run, ()), *backend.library.wanted]
 
 
 def build_libraries(folder: Path, isas: Iterable[Isa], extras: Sequence[Routine] = ()) -> None:

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 import kernport as kp
-from kernport.expressions import PRIMITIVES as ARITIES
+from kernport.primitives import PRIMITIVES
 from kernport_jit.kernel import Kernel, encode
-from kernport_jit.kernels.elementwise import PRIMITIVES, Walk
+from kernport_jit.kernels.formulas import Walk, apply, as_mask, as_number
 from kernport_jit.language import (
     Array,
     Pointer,
@@ -36,7 +36,7 @@ from kernport_jit.language import (
     u32,
     when,
 )
-from kernport_jit.language.types import type_of
+from kernport_jit.language.types import boolean, type_of
 from kernport_jit.runtime.batch import Batch
 
 MAX_STEPS = 1024
@@ -47,7 +47,7 @@ _NO_ARRAY = -1
 
 # A step is its action, the array that it touches, and up to three operands.
 _STEP_WORDS = 5
-_MOVES = product(("load", "store"), (f32, f16, bf16, u8, u16, u32), (True, False))
+_MOVES = product(("load", "store"), (f32, f16, bf16, u8, u16, u32, boolean), (True, False))
 _ACTIONS: dict[Any, int] = {
     name: code for code, name in enumerate(["alias", "constant", *PRIMITIVES, *_MOVES])
 }
@@ -76,18 +76,22 @@ def run_chain(task: Value, steps: Array, arrays: Array, width: Value, piece: Val
             with when(step[0] == code):
                 if isinstance(action, tuple):
                     direction, element, dense = action
-                    outside = target.view(element).every(None if dense else stride.value)
+                    outside = target.view(u8 if element == boolean else element).every(
+                        None if dense else stride.value
+                    )
                     if direction == "load":
-                        _move(outside, _inside(buffers + index * piece, element), count)
+                        inside = _inside(buffers + index * piece, element)
+                        _apply(as_mask if element == boolean else _same, [outside], inside, count)
                     else:
-                        _move(_inside(operand(0), element), outside, count)
+                        convert = _as_byte if element == boolean else _same
+                        _apply(convert, [_inside(operand(0), element)], outside, count)
                     continue
                 places[index] = location.value
                 if action == "constant":
                     _apply(partial((step + 2).view(f32).__getitem__, 0), [], target, count)
                 elif action != "alias":
-                    inputs = [operand(which) for which in range(ARITIES[action])]
-                    _apply(PRIMITIVES[action], inputs, target, count)
+                    inputs = [operand(which) for which in range(PRIMITIVES[action].arity)]
+                    _apply(partial(apply, action), inputs, target, count)
 
 
 def _inside(buffer: Pointer, element: Type) -> Pointer:
@@ -95,15 +99,19 @@ def _inside(buffer: Pointer, element: Type) -> Pointer:
     return buffer.view(element) if element.kind == "uint" else buffer
 
 
-def _move(source: Pointer, destination: Pointer, count: Value) -> None:
-    _apply(lambda x: x, [source], destination, count)
+def _same(x: Value) -> Value:
+    return x
+
+
+def _as_byte(x: Value) -> Value:
+    return as_mask(x).to(u8)
 
 
 def _apply(
     function: Callable[..., Value], inputs: list[Pointer], out: Pointer, count: Value
 ) -> None:
     for span in spans(count):
-        out[span] = function(*(x[span] for x in inputs))
+        out[span] = as_number(function(*(x[span] for x in inputs)))
 
 
 def launch_chain(batch: Batch, cost: float, expression: kp.Expression, *arrays: kp.Array) -> None:
@@ -125,7 +133,8 @@ def launch_chain(batch: Batch, cost: float, expression: kp.Expression, *arrays: 
         return len(steps) - 1
 
     def move(direction: str, array: kp.Array) -> tuple[str, Type, bool]:
-        return direction, type_of(array.dtype), Walk.of(array) is Walk.DENSE
+        element = boolean if array.dtype == bool else type_of(array.dtype)
+        return direction, element, Walk.of(array, array.shape[-1]) is Walk.DENSE
 
     def in_place(array: kp.Array) -> bool:
         return move("load", array)[1:] == (f32, True)
@@ -145,4 +154,5 @@ def launch_chain(batch: Batch, cost: float, expression: kp.Expression, *arrays: 
     )
     tables = np.array(steps, np.int64), np.array(words, np.int64)
     batch.keep(arrays)
+    batch.pinned = True
     batch.launch(run_chain, out.size // width * -(-width // piece), cost, *tables, width, piece)

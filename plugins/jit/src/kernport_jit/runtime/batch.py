@@ -2,7 +2,8 @@
 
 import math
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -11,11 +12,12 @@ import numpy as np
 import kernport as kp
 from kernport_jit.kernel import Kernel, encode
 from kernport_jit.library import Library
+from kernport_jit.runtime.relocation import Relocated
 from kernport_jit.runtime.scheduler import Launch
 
 # Costs are rough nanoseconds on one core. They steer scheduling, and never change a result.
 _GRAIN = 1_500  # Less than this is not worth handing to a worker that is awake.
-_WORTH_WAKING = 20_000
+_WORTH_WAKING = 5_000
 _SLICE = 250_000_000  # Python gets to handle Ctrl-C this often.
 
 capturing: ContextVar["Batch | None"] = ContextVar("capturing", default=None)
@@ -27,22 +29,32 @@ class _Slice:
     def __init__(self) -> None:
         self.words = array("q")
         self.cost = 0.0
+        #: Which words start a launch, and which hold the address of an array.
         self.kernels: dict[int, Kernel] = {}
+        self.addresses: list[int] = []
+
+    def check(self, status: int) -> None:
+        if status:
+            name = self.kernels[status - 1].name
+            raise kp.OutOfRange(f"{name} was given an index or a length outside its array")
 
 
 class Batch(kp.Recording):
     def __init__(self, library: Library) -> None:
         self.library, self.isa = library, library.isa
         self.slices = [_Slice()]
+        #: Whether a launch has an address in a table, where relocation would not find it.
+        self.pinned = False
+        self._launched: list[tuple[Any, ...]] = []
         self._kept: list[Any] = []
         self._lent: list[kp.Array] = []
         self._spare: list[kp.Array] = []
 
     def launch(self, kernel: Kernel, tasks: int, cost: float, *arguments: Any) -> None:
         """Append `kernel(task, *arguments)` for each task. `cost` is that of all of them."""
-        signature, words = encode(arguments)
+        signature, words, addresses = encode(arguments)
         function = self.library.address(kernel, signature)
-        self.keep(arguments)
+        self._launched.append(arguments)
         each = max(cost / tasks, 1.0)
         grain, most = math.ceil(_GRAIN / each), math.ceil(_SLICE / each)
         for start in range(0, tasks, most):
@@ -51,35 +63,57 @@ class Batch(kp.Recording):
                 self.slices.append(_Slice())
             piece = self.slices[-1]
             piece.kernels[len(piece.words)] = kernel
+            piece.addresses += [len(piece.words) + Launch.ARGUMENTS + at for at in addresses]
             piece.words.extend(
                 [function, start, stop, grain, Launch.ARGUMENTS + len(words), *words]
             )
             piece.cost += each * (stop - start)
 
     def keep(self, arrays: object) -> None:
-        """Keep memory that a launch touches alive."""
+        """Keep memory alive that a launch reaches other than through its arguments."""
         self._kept.append(arrays)
 
     def temporary(self, shape: tuple[int, ...], dtype: Any) -> kp.Array:
-        """Memory for the launches of the current operation. The next one reuses it."""
+        """Memory for the launches of the current operation. The next reuses it."""
         nbytes = math.prod(shape) * np.dtype(dtype).itemsize
         fitting = (index for index, block in enumerate(self._spare) if block.size >= nbytes)
         index = next(fitting, None)
         self._lent.append(kp.HOST.allocate(nbytes) if index is None else self._spare.pop(index))
         return np.ndarray(shape, dtype, self._lent[-1])
 
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Temporaries taken inside are free for reuse afterwards."""
+        before = len(self._lent)
+        yield
+        self._spare = sorted(self._spare + self._lent[before:], key=len)
+        del self._lent[before:]
+
+    def fuses(self, formula: Any, out: kp.Array) -> bool:
+        """Whether a kernel can be compiled to end with this formula."""
+        return True
+
     def capture(self, operation: Callable[[], object]) -> None:
         token = capturing.set(self)
         try:
-            operation()
+            with self.scope():
+                operation()
         finally:
             capturing.reset(token)
-        self._spare = sorted(self._spare + self._lent, key=len)
-        self._lent = []
 
     def replay(self) -> None:
         for piece in self.slices:
             threads = kp.get_threads() if piece.cost >= _WORTH_WAKING else 1
-            if status := self.library.run(piece.words, threads):
-                name = piece.kernels[status - 1].name
-                raise kp.OutOfRange(f"{name} was given an index or a length outside its array")
+            piece.check(self.library.run(piece.words, threads))
+
+    def relocatable(self, arguments: Sequence[Any]) -> Callable[[tuple[Any, ...]], None] | None:
+        piece, *others = self.slices
+        launched = [x for each in self._launched for x in each if isinstance(x, np.ndarray)]
+        if (
+            others
+            or self.pinned
+            or not (moved := Relocated.of(piece.words, piece.addresses, arguments, self._spare))
+        ):
+            return None
+        kept = self._kept, [x for x in launched if not moved.moves(x)]
+        return moved.replayer(self.library, piece.cost >= _WORTH_WAKING, piece.check, kept)

@@ -1,7 +1,8 @@
 """The compiled loops that share launches among threads, with the GIL released.
 
-The caller publishes a launch's tasks and starts on them. It waits only for tasks that a worker has
-claimed, never for a worker to arrive, so a sleeping or descheduled worker delays nothing.
+The caller deals a launch's tasks out in equal runs, so that a thread meets the same data each time
+and reads it in order. A thread that has finished its own run takes from the others'. The caller so
+waits only for tasks that a worker has claimed, never for a worker to arrive.
 """
 
 from enum import IntEnum
@@ -37,11 +38,17 @@ class Shared(IntEnum):
 
     #: How many workers may help, a lock that is never free, and CPython's two lock functions.
     HELPERS, HELD_LOCK, ACQUIRE, RELEASE = range(4)
-    UNCLAIMED, GRAIN, LAUNCH = range(16, 19)
+    THREADS, GRAIN, LAUNCH = range(16, 19)
     UNFINISHED, FAULT = range(32, 34)
     BUSY = 48
-    #: From here on, each worker's lock and whether it sleeps on it.
-    WORKERS = 64
+    SEATS = 64
+
+
+class Seat(IntEnum):
+    """The words of one thread. The caller has the first seat."""
+
+    UNCLAIMED, STOP, LOCK, ASLEEP = range(4)
+    WORDS = 16
 
 
 _FOREVER, _NAP_MICROSECONDS = -1, 20
@@ -49,6 +56,10 @@ _FOREVER, _NAP_MICROSECONDS = -1, 20
 
 @Routine
 def run(launches: Pointer, words: Value, pool_location: Value) -> None:
+    run_launches(launches, words, pool_location)
+
+
+def run_launches(launches: Pointer, words: Value, pool_location: Value) -> None:
     """Run launches in order. Returns 0, or one more than the offset of the first that faults."""
     pool = Pointer.at(pool_location, i64)
     has_pool = Var(pool_location != 0)
@@ -74,21 +85,20 @@ def run(launches: Pointer, words: Value, pool_location: Value) -> None:
 
 
 @Routine
-def serve(pool: Pointer, worker: Value, _: Value) -> None:
+def serve(pool: Pointer, thread: Value, _: Value) -> None:
     """A worker's life: help while there is work, spin for a while, then sleep until woken."""
-    lock, asleep = _worker_state(pool, worker)
+    seat = _seat(pool, thread)
     for _life in loop_while(lambda: as_value(0) == 0):
         idle = Var(0)
         for _turn in loop_while(lambda: idle.value < target().spins):  # noqa: B023
-            wanted = worker < (pool + Shared.HELPERS).load_atomic()
-            with when(wanted & ((pool + Shared.UNCLAIMED).load_atomic() > 0)):
-                _help(pool)
+            with when((seat + Seat.UNCLAIMED).load_atomic() > 0):
+                _help(pool, thread)
                 idle.value = 0
             target().relax()
             idle.value += 1
-        # A launch published at this very moment loses our help, and nothing else.
-        asleep.exchange(1)
-        _acquire(pool, lock[0], _FOREVER)
+        # A launch dealt at this very moment loses our help, and nothing else.
+        (seat + Seat.ASLEEP).exchange(1)
+        _acquire(pool, seat[Seat.LOCK], _FOREVER)
 
 
 def _execute(launch: Pointer, start: Value, stop: Value) -> Value:
@@ -96,15 +106,20 @@ def _execute(launch: Pointer, start: Value, stop: Value) -> Value:
 
 
 def _share(pool: Pointer, launch: Pointer, tasks: Value) -> Value:
+    threads = minimum(pool[Shared.HELPERS] + 1, tasks // launch[Launch.GRAIN])
     pool[Shared.LAUNCH], pool[Shared.GRAIN] = launch.location, launch[Launch.GRAIN]
-    pool[Shared.UNFINISHED], pool[Shared.FAULT] = tasks, 0
-    (pool + Shared.UNCLAIMED).exchange(tasks)
-    for worker in loop(minimum(pool[Shared.HELPERS], tasks // launch[Launch.GRAIN] - 1)):
-        lock, asleep = _worker_state(pool, worker)
-        with when(asleep.load_atomic() != 0):
-            asleep.exchange(0)
-            call(pool[Shared.RELEASE], None, lock[0])
-    _help(pool)
+    pool[Shared.THREADS], pool[Shared.UNFINISHED], pool[Shared.FAULT] = threads, tasks, 0
+    for thread in loop(threads):
+        seat, start, stop = (
+            _seat(pool, thread),
+            *(tasks * (thread + end) // threads for end in (0, 1)),
+        )
+        seat[Seat.STOP] = launch[Launch.START] + stop
+        (seat + Seat.UNCLAIMED).exchange(stop - start)
+        with when((seat + Seat.ASLEEP).load_atomic() != 0):
+            (seat + Seat.ASLEEP).exchange(0)
+            call(pool[Shared.RELEASE], None, seat[Seat.LOCK])
+    _help(pool, as_value(0))
 
     waited = Var(0)
     for _ in loop_while(lambda: (pool + Shared.UNFINISHED).load_atomic() != 0):
@@ -115,26 +130,27 @@ def _share(pool: Pointer, launch: Pointer, tasks: Value) -> Value:
     return pool[Shared.FAULT]
 
 
-def _help(pool: Pointer) -> None:
-    """Claim runs of tasks that shrink as the launch nears its end, so all threads end together."""
-    unclaimed = pool + Shared.UNCLAIMED
-    shares = 2 * (pool[Shared.HELPERS] + 1)
-    left = Var(unclaimed.load_atomic())
-    for _ in loop_while(lambda: left.value > 0):
-        count = minimum(left.value, maximum(left.value // shares, pool[Shared.GRAIN]))
-        with when(unclaimed.compare_exchange(left.value, left.value - count) == left.value):
-            # Only a claim keeps the launch from being replaced, so read it only now.
-            launch = Pointer.at(pool[Shared.LAUNCH], i64)
-            start = launch[Launch.STOP] - left.value
-            with when(_execute(launch, start, start + count) != 0):
-                pool[Shared.FAULT] = 1
-            (pool + Shared.UNFINISHED).fetch_add(-count)
-        left.value = unclaimed.load_atomic()
+def _help(pool: Pointer, thread: Value) -> None:
+    """Claims shrink as a run nears its end, so that all threads finish together."""
+    threads, done = pool[Shared.THREADS], Var(0)
+    for turn in loop(threads):
+        seat = _seat(pool, (thread + turn) % threads)
+        left = Var((unclaimed := seat + Seat.UNCLAIMED).load_atomic())
+        for _ in loop_while(lambda: left.value > 0):  # noqa: B023
+            count = minimum(left.value, maximum(left.value // 3, pool[Shared.GRAIN]))
+            with when(unclaimed.compare_exchange(left.value, left.value - count) == left.value):
+                # Only a claim keeps the launch from being replaced, so read it only now.
+                launch, start = Pointer.at(pool[Shared.LAUNCH], i64), seat[Seat.STOP] - left.value
+                with when(_execute(launch, start, start + count) != 0):
+                    pool[Shared.FAULT] = 1
+                done.value += count
+            left.value = unclaimed.load_atomic()
+    with when(done.value > 0):
+        (pool + Shared.UNFINISHED).fetch_add(-done.value)
 
 
-def _worker_state(pool: Pointer, worker: Value) -> tuple[Pointer, Pointer]:
-    lock = pool + (Shared.WORKERS + 2 * worker)
-    return lock, lock + 1
+def _seat(pool: Pointer, thread: Value) -> Pointer:
+    return pool + (Shared.SEATS + thread * Seat.WORDS)
 
 
 def _acquire(pool: Pointer, lock: Value, microseconds: Operand) -> None:

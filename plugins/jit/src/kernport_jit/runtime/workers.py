@@ -11,7 +11,7 @@ from typing import Any
 import cffi
 
 from kernport.settings import MAX_THREADS
-from kernport_jit.runtime.scheduler import Shared
+from kernport_jit.runtime.scheduler import Seat, Shared
 
 ffi = cffi.FFI()
 
@@ -43,7 +43,7 @@ class Pool:
 
     def __init__(self) -> None:
         allocate = _cpython("PyMem_RawCalloc", "int64_t *(*)(size_t, size_t)")
-        self._words = allocate(Shared.WORKERS + 2 * MAX_THREADS, 8)
+        self._words = allocate(Shared.SEATS + MAX_THREADS * Seat.WORDS, 8)
         self._words[Shared.HELD_LOCK] = _held_lock()
         self._words[Shared.ACQUIRE] = _as_word(_cpython("PyThread_acquire_lock_timed"))
         self._words[Shared.RELEASE] = _as_word(_cpython("PyThread_release_lock"))
@@ -64,11 +64,11 @@ class Pool:
         return self._location
 
     def _start_worker(self, loop: Any) -> None:
-        index = self._started
-        self._words[Shared.WORKERS + 2 * index] = _held_lock()
+        index = self._started + 1
+        self._words[Shared.SEATS + index * Seat.WORDS + Seat.LOCK] = _held_lock()
         # Counted first: after an interrupt, a worker may be missing, but no two share a lock.
         self._started += 1
-        name, arguments = f"kernport-{index + 1}", (self._words, index, 0)
+        name, arguments = f"kernport-{index}", (self._words, index, 0)
         threading.Thread(target=loop, name=name, args=arguments, daemon=True).start()
 
 

@@ -1,0 +1,40 @@
+"""Making `Weights` from arrays."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kernport.arguments import as_array, check_axes
+from kernport.devices import Array
+from kernport.dispatch import dispatch, intercepting
+from kernport.errors import DTypeError, ShapeError, Unsupported
+from kernport.formats import WRITABLE, find_format
+from kernport.weights import Weights
+
+
+def quantize_rows(x: Any, format: str, out: Array | None = None) -> Array:
+    """Each row in the bytes of a format, just as `gguf.quants` would write them."""
+    x, layout = as_array("x", x), find_format(format)
+    check_axes("x", x, "...", "columns")
+    shape = *x.shape[:-1], layout.row_bytes(x.shape[-1])
+    if layout.name not in WRITABLE:
+        raise Unsupported(f"{layout.name} can be read but not written")
+    return dispatch("quantize_rows", (x, layout.name), shape, np.dtype(np.uint8), out)
+
+
+def quantize(matrix: Any, format: str) -> Weights:
+    """Store a matrix in a block format such as "q4_0" or "q8_0", or as "f32", "f16" or "bf16"."""
+    if (matrix := as_array("matrix", matrix)).ndim != 2:
+        raise ShapeError(f"quantize needs a matrix, not shape {matrix.shape}")
+    with intercepting(None):  # Weights are constants of a graph, and never part of one.
+        data = np.asarray(quantize_rows(matrix, format))
+    data.flags.writeable = False
+    return Weights(format, matrix.shape, data)
+
+
+def dequantize(weights: Weights) -> NDArray[np.float32]:
+    """The values that the weights stand for, as a float32 matrix."""
+    if not isinstance(weights, Weights):
+        raise DTypeError(f"dequantize needs Weights, not {type(weights).__name__}")
+    return weights.decode(slice(None))

@@ -1,0 +1,190 @@
+"""Makes a repeated call cost a dictionary look-up and one native call.
+
+Checks, dispatch and a backend's planning depend only on shapes, strides, dtypes and options. So
+when a call comes a second time it is recorded on stand-ins, and from then on that recording runs
+on the new arrays' addresses.
+"""
+
+import inspect
+import math
+import weakref
+from collections.abc import Callable, Sequence
+from functools import partial, wraps
+from operator import itemgetter
+from typing import Any, TypeAlias, TypeVar, cast
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from kernport.calls import Call
+from kernport.devices import HOST, Array
+from kernport.dispatch import intercepting, interceptor
+from kernport.expressions import Expression
+from kernport.program import Program
+from kernport.routing import MAX_REMEMBERED, current_route
+from kernport.weights import Weights
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Shortcut: TypeAlias = Callable[[tuple[Any, ...]], Any]
+
+_BY_VALUE = frozenset({type(None), bool, int, str, type, Expression})
+_WORTH_ALIGNING = 1 << 19
+_SEEN_ONCE, _IMPOSSIBLE = None, False
+
+
+def operation(function: Function) -> Function:
+    """Make a public operation quick to call again. A result with no axes becomes a scalar."""
+    out_parameter = list(inspect.signature(function).parameters.values())[-1]
+    positional = out_parameter.name == "out" and out_parameter.kind != out_parameter.KEYWORD_ONLY
+    out_position = function.__code__.co_argcount - 1 if positional else 1 << 30
+    ndarray = np.ndarray
+
+    @wraps(function)
+    def wrapper(*arguments: Any, **options: Any) -> Any:
+        if interceptor.get() is not None:
+            return function(*arguments, **options)
+        key: list[Any] = [function]
+        values, out = arguments, arguments[out_position] if len(arguments) > out_position else None
+        if options:
+            key += options
+            values, out = (*arguments, *options.values()), options.get("out", out)
+        for value in values:
+            kind = type(value)
+            if kind is ndarray and value.flags.aligned:
+                key += value.shape, value.strides, value.dtype
+                if out is not None and not _clear_of(out, value, key):
+                    break
+            elif kind in _BY_VALUE:
+                key += kind, value
+            elif kind is float:
+                key.append(value.hex())
+            elif kind is Weights:
+                key += kind, id(value)
+            elif _is_sizes(value):
+                key += kind, value
+            else:
+                break
+        else:
+            table = current_route().shortcuts
+            if shortcut := table.get(signature := tuple(key), _IMPOSSIBLE):
+                return shortcut(values)
+            result = function(*arguments, **options)
+            if shortcut is _SEEN_ONCE:
+                _remember(table, signature, partial(_call, function, [*options]), values)
+            elif signature not in table:
+                if len(table) >= MAX_REMEMBERED:
+                    table.clear()
+                table[signature] = _SEEN_ONCE
+            return _scalar(result) if out is None else result
+        result = function(*arguments, **options)
+        return _scalar(result) if out is None else result
+
+    return cast(Function, wrapper)
+
+
+def _clear_of(out: Any, array: Array, key: list[Any]) -> bool:
+    """Whether an argument is the writable `out` itself, or else apart from it."""
+    key.append(array is out)
+    if array is out:
+        return bool(out.flags.writeable)
+    return type(out) is np.ndarray and not np.may_share_memory(array, out)
+
+
+def _is_sizes(value: Any) -> bool:
+    return type(value) is tuple and all(type(each) is int or _is_sizes(each) for each in value)
+
+
+def _scalar(result: Any) -> Any:
+    return result[()] if type(result) is np.ndarray and not result.ndim else result
+
+
+def _call(function: Callable[..., Any], names: list[str], values: Sequence[Any]) -> Any:
+    split = len(values) - len(names)
+    return function(*values[:split], **dict(zip(names, values[split:], strict=True)))
+
+
+def _remember(table: dict[Any, Any], key: Any, function: Shortcut, values: Sequence[Any]) -> None:
+    table[key] = _IMPOSSIBLE
+    arrays = [value for value in values if type(value) is np.ndarray]
+    if all(array.dtype.isnative and array.size for array in arrays):
+        table[key] = _record(function, values) or _IMPOSSIBLE
+    for weights in (value for value in values if type(value) is Weights):
+        # Their id may be another's next, and the shortcut keeps their packed form alive.
+        weights.prepared(id(table), partial(weakref.finalize, weights, table.clear))
+
+
+def _record(function: Shortcut, values: Sequence[Any]) -> Shortcut | None:
+    buffers: list[Array] = []
+    calls: list[Call] = []
+
+    def note(call: Call) -> Array:
+        if call.out is None:
+            buffers.append(np.empty(call.shape, call.dtype))
+            call = call._replace(out=buffers[-1])
+        calls.append(call)
+        return call.out
+
+    # One array passed twice may be two arrays next time, unless it is `out`, as the key then says.
+    stand_ins = [_stand_in(value) if type(value) is np.ndarray else value for value in values]
+    with intercepting(note):
+        result = function(tuple(stand_ins))
+        if written := [at for at, x in enumerate(stand_ins) if x is result]:
+            for at, value in enumerate(values):
+                if value is values[written[0]]:
+                    stand_ins[at] = result
+            del buffers[:], calls[:]
+            function(tuple(stand_ins))
+
+    program = Program(calls)
+    if len(program.steps) != 1 or not program.recordings:
+        return None
+    if not (replay := program.recordings[0].relocatable([*stand_ins, *buffers])):
+        return None
+    layouts = [(buffer.shape, buffer.dtype) for buffer in buffers]
+    if written:
+        return partial(_run, replay, layouts, itemgetter(written[0]))
+    if (
+        len(buffers) == 1
+        and type(result) is np.ndarray
+        and result.flags.c_contiguous
+        and result.size == buffers[0].size
+    ):
+        empty = np.empty if result.nbytes < _WORTH_ALIGNING else _aligned
+        return partial(_run_into_new, replay, empty, result.shape, result.dtype)
+    return partial(_run, replay, layouts, _finder(result, buffers))
+
+
+def _run_into_new(replay: Shortcut, empty: Any, shape: Any, dtype: Any, values: Any) -> Any:
+    result = empty(shape, dtype)
+    replay((*values, result))
+    return result if shape else result[()]
+
+
+def _aligned(shape: Any, dtype: Any) -> Array:
+    """NumPy aligns to 16 bytes, and then every other vector stored straddles two cache lines."""
+    return np.ndarray(shape, dtype, HOST.allocate(math.prod(shape) * dtype.itemsize))
+
+
+def _run(replay: Shortcut, layouts: list[Any], find: Shortcut, values: tuple[Any, ...]) -> Any:
+    if layouts:
+        values = (*values, *[np.empty(*layout) for layout in layouts])
+    replay(values)
+    return find(values)
+
+
+def _finder(result: Any, buffers: list[Array]) -> Shortcut:
+    """Makes the same views of new buffers, which come last among a call's arrays."""
+    if isinstance(result, tuple):
+        parts = [_finder(part, buffers) for part in result]
+        return lambda arrays: tuple([part(arrays) for part in parts])
+    at = next(at for at in range(-len(buffers), 0) if np.may_share_memory(result, buffers[at]))
+    shape, dtype, strides = result.shape, result.dtype, result.strides
+    offset = result.ctypes.data - buffers[at].ctypes.data
+    return lambda arrays: _scalar(np.ndarray(shape, dtype, arrays[at], offset, strides))
+
+
+def _stand_in(array: Array) -> Array:
+    """Zeros in the same layout. The system gives them no memory unless they are read."""
+    low, high = byte_bounds(array)
+    memory = np.zeros(high - low, np.uint8)
+    return np.ndarray(array.shape, array.dtype, memory, array.ctypes.data - low, array.strides)

@@ -1,0 +1,139 @@
+"""Elementwise expressions inside kernels: on their own, or as the last step of another kernel."""
+
+import operator
+from collections.abc import Callable, Sequence
+from enum import Enum
+from functools import partial
+from typing import NamedTuple
+
+import kernport as kp
+from kernport_jit.language import (
+    Array,
+    Operand,
+    Pointer,
+    Span,
+    Value,
+    constant,
+    f32,
+    functions,
+    i32,
+    largest,
+    smallest,
+    sqrt,
+    where,
+)
+
+PRIMITIVES: dict[str, Callable[..., Value]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "negative": operator.neg,
+    "absolute": abs,
+    "reciprocal": lambda x: 1.0 / x,
+    "sqrt": sqrt,
+    "minimum": smallest,
+    "maximum": largest,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+    "where": where,
+    **{
+        name: getattr(functions, name)
+        for name in [
+            "power",
+            "exp",
+            "log",
+            "sin",
+            "cos",
+            "tanh",
+            "erf",
+            "sigmoid",
+            "softplus",
+            "silu",
+            "gelu",
+            "gelu_tanh",
+        ]
+    },
+}
+
+
+def apply(name: str, *operands: Value) -> Value:
+    """Truth values stay masks until arithmetic needs them as numbers."""
+    conditions = int(name == "where")
+    return PRIMITIVES[name](
+        *map(as_mask, operands[:conditions]), *map(as_number, operands[conditions:])
+    )
+
+
+def as_mask(x: Value) -> Value:
+    return x if x.type.kind == "bool" else x != 0
+
+
+def as_number(x: Value) -> Value:
+    return where(x, 1.0, 0.0) if x.type.kind == "bool" else x
+
+
+class Walk(Enum):
+    """How an array's last axis lies in memory."""
+
+    DENSE, REPEATED, STRIDED = range(3)
+
+    @classmethod
+    def of(cls, array: kp.Array, width: int) -> "Walk":
+        if width == 1 or (array.strides[-1] == array.itemsize and array.shape[-1] > 1):
+            return cls.DENSE
+        return cls.STRIDED if array.strides[-1] and array.shape[-1] > 1 else cls.REPEATED
+
+
+class Formula(NamedTuple):
+    """An expression and what it needs to know of its arrays, the last of which is the result."""
+
+    expression: kp.Expression
+    walks: tuple[Walk, ...]
+    booleans: tuple[bool, ...]
+
+    @classmethod
+    def of(cls, expression: kp.Expression, arrays: Sequence[kp.Array]) -> "Formula":
+        walks = tuple(Walk.of(array, arrays[-1].shape[-1]) for array in arrays)
+        return cls(expression, walks, tuple(array.dtype == bool for array in arrays))
+
+
+class ResultRow:
+    """One row of a formula's arrays, from some column on. The inputs broadcast to the result."""
+
+    def __init__(
+        self, formula: Formula, arrays: Sequence[Array], starts: Sequence[Pointer]
+    ) -> None:
+        self._formula, self._arrays, self._starts = formula, arrays, starts
+
+    @classmethod
+    def at(
+        cls, formula: Formula, arrays: Sequence[Array], row: Value, column: Operand
+    ) -> "ResultRow":
+        starts = []
+        for array, walk in zip(arrays, formula.walks, strict=True):
+            start = array.row(row, like=arrays[-1])
+            start = start.every(array.strides[-1]) if walk is Walk.STRIDED else start
+            starts.append(start if walk is Walk.REPEATED else start + column)
+        return cls(formula, arrays, starts)
+
+    def below(self, rows: Value) -> "ResultRow":
+        """For arrays that all have the result's shape."""
+        pairs = zip(self._starts, self._arrays, strict=True)
+        starts = [start.after(rows * array.strides[-2]) for start, array in pairs]
+        return ResultRow(self._formula, self._arrays, starts)
+
+    def store(self, span: Span, *computed: Value) -> None:
+        """Values that the kernel has computed come before the arrays among the inputs."""
+        expression, walks, booleans = self._formula
+        *inputs, out = self._starts
+        values = [each.to(i32) if out.element == i32 else each for each in computed]
+        for start, walk, boolean in zip(inputs, walks, booleans, strict=False):
+            value = start[0].repeat(span.lanes) if walk is Walk.REPEATED else start[span]
+            values.append(value != 0 if boolean else value)
+        result = expression.evaluate(values, partial(constant, f32.times(span.lanes)), apply)
+        out[span] = as_mask(result).to(out.element) if booleans[-1] else as_number(result)

@@ -1,0 +1,251 @@
+"""Working along one axis, written once for both ways in which that axis can lie in memory.
+
+`Rows` puts its lanes along a contiguous axis. `Columns` puts them across many lines at once, and
+so still reads memory in order. A kernel says what happens at one place, and indexes with that.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+
+import kernport as kp
+from kernport_jit.kernels.elementwise import dense_result, dense_rows
+from kernport_jit.language import (
+    Array,
+    Pointer,
+    Span,
+    Type,
+    Value,
+    Var,
+    as_value,
+    ceil_div,
+    concatenate,
+    constant,
+    f32,
+    lane_numbers,
+    largest,
+    loop,
+    maximum,
+    minimum,
+    reduce,
+    scratch,
+    smallest,
+    spans,
+    target,
+)
+from kernport_jit.runtime.batch import Batch
+
+_BLOCK = 4096  # A long row is summed in blocks, or late terms would be lost in the total.
+_COLUMNS = 2048
+
+
+class Place(NamedTuple):
+    row: Value
+    span: Span
+
+
+Term: TypeAlias = Callable[[Place], Value]
+
+
+class Combine(NamedTuple):
+    function: Callable[[Value, Value], Value]
+    identity: float
+
+
+SUM = Combine(Value.__add__, 0.0)
+MAX, MIN = Combine(largest, -np.inf), Combine(smallest, np.inf)
+#: Quicker than `MAX`, for kernels in which a NaN shows by itself.
+PEAK = Combine(maximum, -np.inf)
+
+
+class Elements(Protocol):
+    def __getitem__(self, at: Place) -> Value: ...
+    def __setitem__(self, at: Place, value: Value) -> None: ...
+
+
+class _Strip(NamedTuple):
+    start: Pointer
+    stride: Value | int = 0
+
+    def __getitem__(self, at: Place) -> Value:  # type: ignore[override]
+        return self.start.after(at.row * self.stride)[at.span]
+
+    def __setitem__(self, at: Place, value: Value) -> None:
+        self.start.after(at.row * self.stride)[at.span] = value
+
+
+class Lines(ABC):
+    """A task's share of the lines: `count` places of each, from `first` on.
+
+    A statistic of each line, as `fold` and `derive` give it, is called with a place.
+    """
+
+    #: Which of the last axes the lines run along, and the places that make a task of a reduction.
+    axis: int
+    chunk: int
+
+    def __init__(self, task: Value, x: Array, chunk: int | None = None) -> None:
+        self._outer, self.part, self.first = task, as_value(0), as_value(0)
+        self.count = length = x.shape[self.axis]
+        if chunk:
+            self._outer, self.part = divmod(task, ceil_div(length, chunk))
+            self.first = self.part * chunk
+            self.count = minimum(length - self.first, chunk)
+
+    @classmethod
+    @abstractmethod
+    def tasks(cls, x: kp.Array, chunk: int | None = None) -> int: ...
+
+    @abstractmethod
+    def of(self, array: Array) -> Elements: ...
+
+    @abstractmethod
+    def along(self, vector: Array) -> Term:
+        """A vector with one element for each place, the same for every line."""
+
+    @abstractmethod
+    def position(self, at: Place) -> Value:
+        """As a float, counted from `first`."""
+
+    @abstractmethod
+    def places(self) -> Iterator[Place]: ...
+
+    @abstractmethod
+    def fold(self, combine: Combine, term: Term, element: Type = f32) -> Term: ...
+
+    @abstractmethod
+    def derive(self, function: Term) -> Term:
+        """A statistic computed from others."""
+
+    @abstractmethod
+    def store(self, out: Array, statistic: Term) -> None:
+        """Write it at this task's `part` of the axis."""
+
+
+class Rows(Lines):
+    axis, chunk = -1, 8192
+
+    @classmethod
+    def tasks(cls, x: kp.Array, chunk: int | None = None) -> int:
+        length = x.shape[-1]
+        return int(x.size // length * -(-length // (chunk or length)))
+
+    def of(self, array: Array) -> Elements:
+        return _Strip(array.row(self._outer) + self.first)
+
+    def along(self, vector: Array) -> Term:
+        return _Strip(vector.data + self.first).__getitem__
+
+    def position(self, at: Place) -> Value:
+        return lane_numbers(at.span.lanes, f32) + as_value(at.span.start).to(f32)
+
+    def places(self) -> Iterator[Place]:
+        return (Place(as_value(0), span) for span in spans(self.count, unroll=2))
+
+    def fold(self, combine: Combine, term: Term, element: Type = f32) -> Term:
+        function, lanes = combine.function, target().lanes
+        total = Var(empty := constant(element.times(lanes), combine.identity))
+        for start in loop(0, self.count, _BLOCK):
+            block = Var(empty)
+            for span in spans(minimum(self.count - start, _BLOCK), unroll=4):
+                terms = term(Place(as_value(0), span._replace(start=start + span.start)))
+                block.value = function(
+                    reduce(function, span.fill(terms, combine.identity), lanes), block.value
+                )
+            total.value = function(block.value, total.value)
+        result = reduce(function, total.value)
+        return lambda _: result
+
+    def derive(self, function: Term) -> Term:
+        result = function(Place(as_value(0), Span(0, 1)))
+        return lambda _: result
+
+    def store(self, out: Array, statistic: Term) -> None:
+        out.row(self._outer)[self.part] = statistic(Place(as_value(0), Span(0, 1)))
+
+
+class Columns(Lines):
+    axis, chunk = -2, 128
+
+    def __init__(self, task: Value, x: Array, chunk: int | None = None) -> None:
+        columns = self._columns(chunk)
+        rest, block = divmod(task, ceil_div(x.shape[-1], columns))
+        super().__init__(rest, x, chunk)
+        self._column = block * columns
+        self._width = minimum(x.shape[-1] - self._column, columns)
+
+    @staticmethod
+    def _columns(chunk: int | None) -> int:
+        """Whole lines are passed over several times, and fewer of them stay in cache."""
+        return _COLUMNS if chunk else _COLUMNS // 8
+
+    @classmethod
+    def tasks(cls, x: kp.Array, chunk: int | None = None) -> int:
+        *_, length, width = x.shape
+        blocks = -(-length // (chunk or length)) * -(-width // cls._columns(chunk))
+        return int(x.size // (length * width) * blocks)
+
+    def of(self, array: Array) -> Elements:
+        return _Strip(self._corner(array, self.first), array.strides[-2])
+
+    def along(self, vector: Array) -> Term:
+        return lambda at: vector.data[self.first + at.row]
+
+    def position(self, at: Place) -> Value:
+        return at.row.to(f32).repeat(at.span.lanes)
+
+    def places(self) -> Iterator[Place]:
+        for index in loop(self.count):
+            yield from (Place(index, span) for span in spans(self._width))
+
+    def fold(self, combine: Combine, term: Term, element: Type = f32) -> Term:
+        totals = self._keep(lambda at: constant(element.times(at.span.lanes), combine.identity))
+        # Several rows to a pass make as many streams, and fewer trips to the totals.
+        in_fours = self.count - self.count % 4
+        for start, stop, step in (0, in_fours, 4), (in_fours, self.count, 1):
+            for first in loop(start, stop, step):
+                for span in spans(self._width):
+                    terms = concatenate([term(Place(first + row, span)) for row in range(step)])
+                    whole, terms = (
+                        span._replace(mask=None),
+                        reduce(combine.function, terms, span.lanes),
+                    )
+                    totals[whole] = combine.function(terms, totals[whole])
+        return lambda at: totals[at.span._replace(mask=None)]
+
+    def derive(self, function: Term) -> Term:
+        values = self._keep(function)
+        return lambda at: values[at.span._replace(mask=None)]
+
+    def store(self, out: Array, statistic: Term) -> None:
+        for span in spans(self._width):
+            self._corner(out, self.part)[span] = statistic(Place(as_value(0), span))
+
+    def _corner(self, array: Array, index: Value) -> Pointer:
+        return (array.row(self._outer, inner=2) + self._column).after(index * array.strides[-2])
+
+    def _keep(self, function: Term) -> Pointer:
+        for start in loop(0, self._width, target().lanes):
+            value = function(Place(as_value(0), span := Span(start, target().lanes)))
+            kept = scratch(value.type.times(1), _COLUMNS)
+            kept[span] = value
+        return kept
+
+
+@contextmanager
+def arranged(
+    batch: Batch, x: kp.Array, axis: int, out: kp.Array
+) -> Iterator[tuple[type[Lines], kp.Array, kp.Array]]:
+    """The kind of lines that suits x, and views of x and `out` with their axes to match."""
+    if x.flags.c_contiguous and out.flags.c_contiguous:
+        outer = int(np.prod(x.shape[:axis]))
+        x, out = (each.reshape(outer, each.shape[axis], -1) for each in (x, out))
+        axis = 1
+    others = [each for each in range(x.ndim) if each != axis]
+    across = [each for each in others if x.strides[each] == x.itemsize and x.shape[each] > 1][-1:]
+    order = [*(each for each in others if each not in across), axis, *across]
+    with dense_result(batch, out.transpose(order)) as result:
+        yield Columns if across else Rows, dense_rows(batch, x.transpose(order)), result

@@ -1,0 +1,93 @@
+"""What both attention kernels know: which keys a query sees, and what is done to its scores."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kernport_jit.kernels.indices import read_index
+from kernport_jit.language import (
+    Array,
+    Operand,
+    Pointer,
+    Span,
+    Value,
+    loop,
+    maximum,
+    minimum,
+    require,
+    target,
+    u8,
+    when,
+    where,
+)
+from kernport_jit.language.functions import tanh
+
+#: The widest head. It bounds the scratch memory, which is on the stack.
+MAX_WIDTH = 256
+
+
+class Query(NamedTuple):
+    """Where it is in q, and the keys from `start` to `stop` that it sees."""
+
+    place: tuple[Value, Value, Value]
+    start: Value
+    stop: Value
+
+
+class Group:
+    """The queries that share one head of keys, token by token and within that head by head.
+
+    A query sees keys fewer than `behind` places before its own, and fewer than `ahead` after.
+    """
+
+    def __init__(
+        self, index: Value, q: Array, k: Array, lengths: Array, behind: Value, ahead: Value
+    ) -> None:
+        self.entry, self.head = divmod(index, k.shape[1])
+        self._tokens, self._heads = q.shape[2], q.shape[1] // k.shape[1]
+        self._length, self._behind, self._ahead = read_index(lengths, self.entry), behind, ahead
+        require((self._length >= 0) & (self._length <= k.shape[2]))
+
+    @staticmethod
+    def size(q: Array, k: Array) -> Value:
+        return q.shape[2] * (q.shape[1] // k.shape[1])
+
+    def __getitem__(self, index: Value) -> Query:
+        """Past the end, the last query again."""
+        token, head = divmod(minimum(index, self._tokens * self._heads - 1), self._heads)
+        own = self._length - self._tokens + token
+        start, stop = (self._within(own + step) for step in (1 - self._behind, self._ahead))
+        return Query((self.entry, self.head * self._heads + head, token), start, stop)
+
+    def _within(self, key: Value) -> Value:
+        return minimum(maximum(key, 0), self._length)
+
+
+def cap_scores(scores: Pointer, count: Operand, cap: Value) -> None:
+    with when(cap != 0.0):
+        for start in loop(0, count, target().lanes):
+            span = Span(start, target().lanes)
+            scores[span] = tanh(scores[span] / cap) * cap
+
+
+def mask_scores(
+    scores: Pointer, pitch: int, first: Value, count: Value, query: Query, mask: Array | None
+) -> None:
+    """`scores` holds one query's, `pitch` apart, for so many keys from the first."""
+    if mask is not None:
+        entries = mask.at(*query.place, first).every(mask.strides[3])
+        for key in loop(count):
+            score, entry = scores[key * pitch], entries[key]
+            masked = where(entry != 0, score, -np.inf) if entries.element == u8 else score + entry
+            scores[key * pitch] = masked
+    for start, stop in (
+        (0, minimum(query.start - first, count)),
+        (maximum(query.stop - first, 0), count),
+    ):
+        for key in loop(start, stop):
+            scores[key * pitch] = -np.inf
+
+
+def normalizer(total: Value) -> Value:
+    """A total is at least 1, the peak's own power, unless every key was masked."""
+    return 1.0 / maximum(1.0, total)

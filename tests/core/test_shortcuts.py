@@ -1,0 +1,105 @@
+"""A call that has come before skips the checks, and must still mean what the first one meant."""
+
+import gc
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+
+import kernport as kp
+from tests.helpers import nmse, normal
+
+
+def warmed(function, *arguments, **options):
+    for _ in range(3):
+        result = function(*arguments, **options)
+    return result
+
+
+def test_the_third_call_is_not_planned_again():
+    warmed(kp.softmax, normal(3, 11))
+    with patch.object(kp.operations.normalization, "dispatch", side_effect=AssertionError):
+        assert kp.softmax(normal(3, 11, seed=1)).sum() == pytest.approx(3)
+
+
+def test_one_array_twice_may_be_two_next_time():
+    x, y = normal(13), normal(13, seed=1)
+    warmed(kp.subtract, x, x)
+    assert (kp.subtract(x, y) == x - y).all()
+
+
+def test_out_may_change_from_apart_to_the_same_to_overlapping():
+    row = np.arange(40, dtype=np.float32)
+    warmed(kp.add, row[:30], 1, out=np.empty(30, np.float32))
+    assert (warmed(kp.add, (same := row[:30]), 1, out=same) == np.arange(3, 33)).all()
+    wanted = row[:30] + 1
+    assert (kp.add(row[:30], 1, out=row[5:35]) == wanted).all()
+    row.flags.writeable = False
+    with pytest.raises(kp.InvalidArgument, match="read-only"):
+        kp.add(wanted, 1, out=row[:30])
+
+
+def test_equal_numbers_of_other_kinds_are_told_apart():
+    x = np.ones(5, np.float32)
+    assert [np.signbit(warmed(kp.multiply, x, zero)[0]) for zero in (0.0, -0.0)] == [False, True]
+    warmed(kp.softmax, x, 0)
+    with pytest.raises(kp.DTypeError):
+        kp.softmax(x, 0.0)
+
+
+def test_swapped_and_unaligned_arrays_are_read_afresh():
+    for seed in range(4):
+        x = normal(17, seed=seed)
+        unaligned = np.frombuffer(b"\0" + x.tobytes(), np.float32, offset=1)
+        for same in x, x.astype(">f4"), unaligned:
+            assert (kp.neg(same) == -x).all()
+
+
+def test_indices_are_still_checked():
+    table = normal(5, 8)
+    warmed(kp.gather_rows, table, np.array([1, 4]))
+    with pytest.raises(kp.OutOfRange):
+        kp.gather_rows(table, np.array([1, 5]))
+
+
+def test_results_keep_their_kind():
+    x = normal(9, 20)
+    assert type(warmed(kp.sum, x)) is np.float32
+    assert warmed(kp.exp, x.T).flags.f_contiguous
+    values, indices = warmed(kp.top_k, x, 2)
+    assert (values == np.take_along_axis(x, indices, 1)).all()
+
+
+def test_weights_are_freed_and_their_successors_are_not_mistaken_for_them():
+    x = normal(32)
+    for seed in range(20):
+        w = kp.quantize(matrix := normal(8, 32, seed=seed), "f32")
+        assert nmse(warmed(kp.linear, x, w), matrix @ x) < 1e-10
+        packed = [
+            weakref.ref(each) for each in w._prepared.values() if isinstance(each, np.ndarray)
+        ]
+        del w
+        gc.collect(0)
+        assert [each() for each in packed] == [None] * len(packed)
+
+
+def test_threads_share_a_shortcut_but_not_its_temporaries():
+    b, inputs = normal(90, 80), [normal(70, 90, seed=seed) for seed in range(8)]
+    wanted = [kp.gemm(a, b) for a in inputs]
+    with ThreadPoolExecutor(8) as pool:
+        np.testing.assert_array_equal(
+            list(pool.map(lambda a: kp.gemm(a, b), inputs * 50)), wanted * 50
+        )
+
+
+def test_anything_with_dlpack_comes_in():
+    class Exporter:
+        def __init__(self, array):
+            self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+    x = normal(6)
+    wanted = -x
+    kp.neg(Exporter(x), out=Exporter(x))
+    assert (x == wanted).all()
