@@ -14,10 +14,14 @@ def test_every_format_is_as_gguf_defines_it(format):
     kind = gguf.GGMLQuantizationType[format.name.upper()]
     assert (kind, *gguf.GGML_QUANT_SIZES[kind]) == format[1:]
     # Small bytes make small, finite scales, wherever a format keeps them.
-    data = np.random.default_rng(0).integers(0, 60, (3, format.row_bytes(512)), np.uint8)
-    w, wanted, x = kp.Weights(format.name, (3, 512), data), gguf.dequantize(data, kind), normal(512)
+    data = np.random.default_rng(0).integers(0, 60, (64, format.row_bytes(512)), np.uint8)
+    w, wanted, x = (
+        kp.Weights(format.name, (64, 512), data),
+        gguf.dequantize(data, kind),
+        normal(8, 512),
+    )
     np.testing.assert_array_equal(kp.dequantize(w), wanted)
-    assert nmse(kp.linear(x, w), wanted.astype(float) @ x) < 1e-4
+    assert nmse(kp.linear(x, w), x @ wanted.astype(float).T) < 1e-4
 
 
 def test_bfloat16_rounds_as_ml_dtypes_does():

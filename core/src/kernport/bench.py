@@ -28,7 +28,7 @@ def _linear(rows: int, size: int, format: str) -> Work:
     return Work(case, rows * size * size, "int8" if format.startswith("q") else "float32")
 
 
-_WIDE, _QUERIES, _KEYS = floats(4096, 4096), floats(1, 32, 1024, 64), floats(1, 8, 1024, 64)
+_WIDE, _QUERIES, _KEYS = floats(12000, 4096), floats(1, 32, 1024, 64), floats(1, 8, 1024, 64)
 
 WORK = [
     Work(Case("rms_norm", floats(1, 576), floats(576))),
@@ -36,9 +36,9 @@ WORK = [
     Work(Case("softmax", _WIDE)),
     Work(Case("swiglu", _WIDE, _WIDE)),
     Work(Case("sum", _WIDE)),
-    Work(Case("gemv", _WIDE, floats(4096)), 4096**2),
+    Work(Case("gemv", _WIDE, floats(4096)), 12000 * 4096),
     *(Work(Case("gemm", floats(n, n), floats(n, n)), n**3) for n in (64, 1024)),
-    _linear(1, 8192, "q8_0"),
+    _linear(1, 12000, "q8_0"),
     *(_linear(256, 2048, format) for format in ("f16", "q8_0", "q4_0")),
     Work(Case("attention", _QUERIES, _KEYS, _KEYS, causal=True), 32 * 1024 * 1024 * 64),
     Work(

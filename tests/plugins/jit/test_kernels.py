@@ -2,11 +2,10 @@
 
 import gguf
 import numpy as np
-import numpy as npst
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from hypothesis.extra import gguf
+from hypothesis.extra import numpy as npst
 
 import kernport as kp
 from tests.helpers import backend_names, nmse, normal

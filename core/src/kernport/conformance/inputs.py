@@ -38,11 +38,12 @@ class Input:
         if format.name in WRITABLE:
             with using(FALLBACK):
                 return quantize(self.draw(rng), format.name)
-        count = rows * columns // format.block
-        blocks = rng.integers(0, 256, (64 * count, format.block_bytes), np.uint8)
+        blocks = rng.integers(0, 256, (256, format.block_bytes), np.uint8)
         sizes = abs(dequantize(Weights(format.name, (len(blocks), format.block), blocks))).max(1)
-        usual = np.flatnonzero((sizes > 0.01) & (sizes < 1))[:count]
-        return Weights(format.name, (rows, columns), blocks[usual])
+        usual = blocks[(sizes > 0.01) & (sizes < 1)]
+        return Weights(
+            format.name, (rows, columns), rng.choice(usual, rows * columns // format.block)
+        )
 
     def __str__(self) -> str:
         layout = "" if self.layout == "dense" else f" {self.layout}"

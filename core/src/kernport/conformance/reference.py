@@ -115,16 +115,19 @@ def expert_linear(x: Array, choices: Array, *experts: Array) -> Array:
 def top_k(x: Array, k: int, axis: int = -1) -> Array:
     """Only the indices, which the values are gathered by."""
 
-    def best(line: Array) -> list[int]:
+    def best(values: Array) -> list[int]:
+        line = values.tolist()
         return sorted(
-            range(len(line)), key=lambda i: (line[i] == line[i], -np.nan_to_num(line[i]))
+            range(len(line)),
+            key=lambda i: (line[i] == line[i], -line[i] if line[i] == line[i] else 0),
         )[:k]
 
     return np.apply_along_axis(best, axis, x)
 
 
 def log_softmax(x: Array, axis: int = -1) -> Array:
-    return x - np.logaddexp.reduce(x, axis, keepdims=True)
+    shifted = x - x.max(axis, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
 
 
 def softmax(x: Array, axis: int = -1) -> Array:
@@ -223,17 +226,17 @@ def attention(
     mask = np.broadcast_to(mask, (batch, heads, tokens, k.shape[2]))
     bias = np.where(mask, 0, -np.inf) if mask.dtype == bool else mask
     result = np.zeros((batch, heads, tokens, v.shape[3]))
-    for b, h, t in np.ndindex(batch, heads, tokens):
+    for b, h in np.ndindex(batch, heads):
         length = k.shape[2] if lengths is None else lengths[b]
-        own = length - tokens + t
-        seen = [j for j in range(length) if -window < j - own < (1 if causal else window)]
-        shared = b, h * k.shape[1] // heads, seen
-        scores = k[shared] @ q[b, h, t] * (scale or width**-0.5)
+        keys, values = (x[b, h * k.shape[1] // heads, :length] for x in (k, v))
+        ahead = np.arange(length) - np.arange(length - tokens, length)[:, None]
+        scores = q[b, h] @ keys.T * (scale or width**-0.5)
         scores = (soft_cap * np.tanh(scores / soft_cap) if soft_cap else scores) + bias[
-            b, h, t, seen
+            b, h, :, :length
         ]
-        if not np.isneginf(scores).all():
-            result[b, h, t] = softmax(scores) @ v[shared]
+        scores[(ahead <= -window) | (ahead >= (1 if causal else window))] = -np.inf
+        sees = ~np.isneginf(scores).all(1)
+        result[b, h, sees] = softmax(scores[sees]) @ values if length else 0
     return result
 
 

@@ -27,7 +27,8 @@ _ROWS_BY_DOTS = 16
 _ENCODED_BYTES = 4 << 20  # Activations are encoded a slab at a time, however many there are.
 _TASKS_PER_THREAD = 8
 _EXACT_COLUMNS = 1024  # float32 holds any sum of so many products of bytes.
-_FIRST = as_words(np.zeros(1, np.int32))
+_STREAMED_TILES = 4
+_FIRST = as_words(np.zeros(_STREAMED_TILES, np.int32))
 
 
 @cache
@@ -165,8 +166,9 @@ def _even_share(count: int, most: int, multiple: int = 1) -> int:
 def _by_weights(batch: Batch, x: kp.Array, weights: Sequence[kp.Weights], finish: Finish) -> None:
     packing, (w, offsets) = _packing_of(batch, weights[0]), _panels(batch, weights)
     rows, width = x.size // x.shape[-1], finish.out.shape[-1]
-    if rows <= batch.isa.few_rows:
-        _stream(batch, packing, rows, x, w, offsets[None], _FIRST, finish)
+    if rows <= _STREAMED_TILES * batch.isa.few_rows:
+        height = _even_share(rows, batch.isa.few_rows)
+        _stream(batch, packing, height, x, w, offsets[None], _FIRST, finish)
         return
     if x.ndim > 2 and _merges(finish):
         if not x.flags.c_contiguous:
@@ -193,12 +195,13 @@ def _stream(
     choices: kp.Array,
     finish: Finish,
 ) -> None:
-    encoded = _encode(batch, packing, height, x, x.size // x.shape[-1], stacked=False)
-    shape = Tile(height, max(1, batch.isa.streams // height))
+    rows = x.size // x.shape[-1]
+    encoded = _encode(batch, packing, height, x, rows, stacked=False)
+    shape = Tile(height, -(-batch.isa.streams // min(height, 2)))
     tasks = len(encoded) * -(-offsets.shape[1] // shape.panels)
     cost = len(encoded) * offsets.shape[1] * w.shape[1] / _BYTES_PER_NANOSECOND
     cost += finish.out.size * x.shape[-1] / packing.products_per_nanosecond
-    arguments = packing, shape, encoded, w, offsets, choices
+    arguments = packing, shape, encoded, w, offsets, choices, rows
     finish.launch(batch, products.multiply_streaming, tasks, cost, *arguments)
 
 

@@ -69,6 +69,7 @@ def multiply_streaming(
     w: Array,
     offsets: Array,
     choices: Array,
+    rows: Value,
     formula: Formula,
     *arrays: Array,
 ) -> None:
@@ -101,7 +102,7 @@ def multiply_streaming(
         which, row = divmod(place, tile.rows)
         column = (strip + which * ceil_div(count, tile.panels)) * lanes
         result = ResultRow.at(formula, arrays, index * tile.rows + row, column)
-        with when(column < width):
+        with when((column < width) & (index * tile.rows + row < rows)):
             for span in spans(minimum(width - column, lanes)):
                 result.store(span, (results + place * lanes)[span])
 

@@ -11,7 +11,8 @@ from kernport_jit.language import Array, Span, Value, Var, f32, fma, i32, loop, 
 from kernport_jit.library import Library
 from kernport_jit.runtime.batch import Batch
 
-_STREAMS, _SUMS, _TURNS, _TASKS = 8, 12, 20_000, 256
+_STREAMS, _SUMS, _TURNS, _TASKS = 8, 12, 20_000, 255
+_RUN_BYTES = 64 * 4099  # Half a gigabyte in all, with no two streams a power of two apart.
 
 
 @Kernel
@@ -45,7 +46,11 @@ def measure(library: Library) -> dict[str, float]:
         return min(repeat(batch.replay, number=1, repeat=9))
 
     isa, data = library.isa, np.zeros((_TASKS, 1024), np.float32)
-    memory = kp.HOST.allocate(1 << 29).view(np.int32).reshape(_STREAMS, _TASKS, -1)
+    memory = (
+        kp.HOST.allocate(_STREAMS * _TASKS * _RUN_BYTES)
+        .view(np.int32)
+        .reshape(_STREAMS, _TASKS, -1)
+    )
     memory[:] = 1
     roofs = {"memory": memory.nbytes / seconds(read_memory, memory, data.view(np.int32))}
     products = _TASKS * _TURNS * _SUMS * isa.lanes
