@@ -21,8 +21,7 @@ def logits_of(file):
     model = Model.load(file)
     with model._caches.borrow() as cache:
         passes = [
-            np.array(model._feed(cache, ids, outputs=len(ids)))
-            for ids in (PROMPT, *ANSWER[:, None])
+            model._runner.append(cache, ids, outputs=len(ids)) for ids in (PROMPT, *ANSWER[:, None])
         ]
     return {
         f"{file.stem} prefill": passes[0].tolist(),

@@ -24,6 +24,7 @@ from kernport.inspection import which
 from kernport.operations import *  # noqa: F403
 from kernport.operations.quantization import dequantize, quantize
 from kernport.plugins import backends, hookimpl
+from kernport.profiling import profile
 from kernport.routing import device, require, to_device, using
 from kernport.settings import get_threads, set_threads
 from kernport.weights import Weights
@@ -60,6 +61,7 @@ __all__ = [
     "device",
     "get_threads",
     "hookimpl",
+    "profile",
     "quantize",
     "recordable",
     "require",

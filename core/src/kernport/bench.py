@@ -1,74 +1,54 @@
 """Times a backend against the fallback, and against the roofs that it measures of the hardware."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from timeit import Timer
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 import kernport as kp
 from kernport.backend import FALLBACK
-from kernport.calls import ARRAY_TYPES
 from kernport.conformance import Case
 from kernport.conformance.inputs import Input, floats, weights
 from kernport.devices import move
+from kernport.inspection import describe
+from kernport.profiling import work_of
+from kernport.routing import current_route
 
+_WIDE, _KEYS = floats(12000, 4096), floats(1, 8, 1024, 64)
 
-class Work(NamedTuple):
-    """A call, and its multiply-adds under the name of their roof. Without, memory is the roof."""
-
-    case: Case
-    products: int = 0
-    roof: str = "float32"
-
-
-def _linear(rows: int, size: int, format: str) -> Work:
-    case = Case("linear", floats(rows, size), weights(size, size, format))
-    return Work(case, rows * size * size, "int8" if format.startswith("q") else "float32")
-
-
-_WIDE, _QUERIES, _KEYS = floats(12000, 4096), floats(1, 32, 1024, 64), floats(1, 8, 1024, 64)
-
-WORK = [
-    Work(Case("rms_norm", floats(1, 576), floats(576))),
-    Work(Case("rms_norm", _WIDE, floats(4096))),
-    Work(Case("softmax", _WIDE)),
-    Work(Case("swiglu", _WIDE, _WIDE)),
-    Work(Case("sum", _WIDE)),
-    Work(Case("gemv", _WIDE, floats(4096)), 12000 * 4096),
-    *(Work(Case("gemm", floats(n, n), floats(n, n)), n**3) for n in (64, 1024)),
-    _linear(1, 12000, "q8_0"),
-    *(_linear(256, 2048, format) for format in ("f16", "q8_0", "q4_0")),
-    Work(Case("attention", _QUERIES, _KEYS, _KEYS, causal=True), 32 * 1024 * 1024 * 64),
-    Work(
-        Case("conv2d", floats(1, 64, 112, 112), floats(128, 64, 3, 3), stride=2, padding=1),
-        128 * 576 * 56**2,
+CALLS = [
+    Case("rms_norm", floats(1, 576), floats(576)),
+    *(Case("gemm", floats(size, size), floats(size, size)) for size in (64, 1024)),
+    Case("rms_norm", _WIDE, floats(4096)),
+    Case("softmax", _WIDE),
+    Case("swiglu", _WIDE, _WIDE),
+    Case("sum", _WIDE),
+    Case("gemv", _WIDE, floats(4096)),
+    Case("linear", floats(1, 12000), weights(12000, 12000, "q8_0")),
+    *(
+        Case("linear", floats(256, 2048), weights(2048, 2048, each))
+        for each in ("f16", "q8_0", "q4_0")
     ),
+    Case("attention", floats(1, 32, 1024, 64), _KEYS, _KEYS, causal=True),
+    Case("conv2d", floats(1, 64, 112, 112), floats(128, 64, 3, 3), stride=2, padding=1),
 ]
 
 
 def measure(backend: kp.Backend, roofs: dict[str, float]) -> Iterator[dict[str, Any]]:
     """Seconds are the best of several rounds. Data that fits a cache can pass the memory roof."""
     rng = np.random.default_rng(0)
-    for case, products, roof in WORK:
+    for case in CALLS:
         drawn = {key: _draw(value, rng) for key, value in case.arguments.items()}
-        seconds, result, taken_by = _time(backend, case.function, drawn)
-        arrays = [x.data if isinstance(x, kp.Weights) else x for x in (*drawn.values(), result)]
-        moved = sum(x.size * x.dtype.itemsize for x in arrays if isinstance(x, ARRAY_TYPES))
-        least = {
-            name: amount / roofs[name]
-            for name, amount in [("memory", moved), (roof, 2 * products)]
-            if name in roofs
-        }
-        limit = max(least, key=least.__getitem__, default=None)
+        seconds, call, taken_by = _time(backend, case.function, drawn)
+        limit = work_of(call).limit(roofs)
         yield {
             "call": case.name,
             "backend": taken_by,
             "seconds": seconds,
             "fallback_seconds": _time(FALLBACK, case.function, drawn)[0],
-            "roof": limit,
-            "share_of_roof": least[limit] / seconds if limit else None,
+            "roof": limit and limit[1],
+            "share_of_roof": limit and limit[0] / seconds,
         }
 
 
@@ -84,8 +64,17 @@ def _time(backend: kp.Backend, name: str, drawn: dict[int | str, Any]) -> tuple[
     }
     arguments = [x for key, x in placed.items() if isinstance(key, int)]
     options = {key: x for key, x in placed.items() if isinstance(key, str)}
-    call: Callable[[], Any] = partial(getattr(kp, name), *arguments, **options)
+
+    def call() -> None:
+        getattr(kp, name)(*arguments, **options)
+        backend.device.synchronize()
+
     with kp.using(backend):
-        result, timer = call(), Timer(lambda: (call(), backend.device.synchronize()))
+        timer = Timer(call)
         count = max(1, int(0.02 / min(timer.repeat(3, 1))))
-        return min(timer.repeat(5, count)) / count, result, kp.which(name, *arguments, **options)
+        described = describe(getattr(kp, name), *arguments, **options)
+        return (
+            min(timer.repeat(5, count)) / count,
+            described,
+            current_route().choose(described).name,
+        )

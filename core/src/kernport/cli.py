@@ -8,6 +8,7 @@ import click
 
 from kernport import plugins
 from kernport.errors import DTypeError, KernportError
+from kernport.profiling import roofs_of
 from kernport.routing import current_route, find_backend
 
 
@@ -68,10 +69,7 @@ def bench(name: str | None, as_json: bool) -> None:
     from kernport.bench import measure
 
     backend = find_backend(name) if name else current_route().backends[0]
-    neighbours = (
-        each for each in plugins.backends() if each.available and each.device is backend.device
-    )
-    roofs = backend.roofs() or next(filter(None, (each.roofs() for each in neighbours)), {})
+    roofs = roofs_of(backend)
     rows = list(measure(backend, roofs))
     if as_json:
         click.echo(json.dumps({"backend": backend.name, "roofs": roofs, "results": rows}, indent=2))

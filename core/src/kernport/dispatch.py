@@ -71,11 +71,15 @@ def intercepted() -> bool:
 
 
 def _execute(call: Call) -> Array:
-    backend, out = current_route().choose(call), call.out
+    route, out = current_route(), call.out
     if out is None:
         out = common_device(call.arguments).empty(call.shape, call.dtype)
-    if 0 not in call.shape:
-        run(backend, call.operation, call.arguments, out)
+    if route.timer:
+        from kernport.program import Program
+
+        Program([call._replace(out=out)]).run()
+    elif 0 not in call.shape:
+        run(route.choose(call), call.operation, call.arguments, out)
     return out
 
 

@@ -1,6 +1,6 @@
 """Turns a list of calls into as few replays as their backends allow."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import groupby
 
@@ -9,7 +9,7 @@ from kernport.backend import Backend, Recording
 from kernport.calls import ARRAY_TYPES, Call
 from kernport.devices import device_of
 from kernport.dispatch import run
-from kernport.routing import current_route
+from kernport.routing import Timer, current_route
 
 
 class Program:
@@ -23,19 +23,28 @@ class Program:
         bound = [(route.choose(call), call) for call in calls if 0 not in call.shape]
         self.steps: list[Callable[[], None]] = []
         self.recordings: list[Recording] = []
-        for recorder, group in groupby(bound, lambda pair: _recorder(*pair)):
+        groups = groupby(bound, lambda pair: (_recorder(*pair), route.timer and id(pair)))
+        for (recorder, _), group in groups:
+            pairs = list(group)
             if recorder is None:
-                self.steps += [
-                    partial(run, backend, call.operation, call.arguments, call.out)
-                    for backend, call in group
+                steps = [
+                    partial(run, each, call.operation, call.arguments, call.out)
+                    for each, call in pairs
                 ]
+                self._add(steps, pairs[0], route.timer)
                 continue
             recording = recorder.recording()
-            for _, call in group:
+            for _, call in pairs:
                 method = getattr(recorder, call.operation)
                 recording.capture(partial(method, *call.arguments, out=call.out))
-            self.recordings.append(recording)
-            self.steps.append(recording.replay)
+            self.recordings += [] if route.timer else [recording]
+            self._add([recording.replay], pairs[0], route.timer)
+
+    def _add(
+        self, steps: Sequence[Callable[[], None]], first: tuple[Backend, Call], timer: Timer | None
+    ) -> None:
+        """With a timer, each call is a group of its own."""
+        self.steps += [partial(timer, *first, step) if timer else step for step in steps]
 
     def run(self) -> None:
         for step in self.steps:

@@ -1,6 +1,6 @@
 """Chooses the backend for each call, and remembers the choice."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, lru_cache
@@ -16,6 +16,8 @@ from kernport.settings import settings
 
 MAX_REMEMBERED = 4096
 
+Timer = Callable[[Backend, Call, Callable[[], None]], None]
+
 
 class Route:
     """Backends in order of preference, ending with the fallback.
@@ -27,8 +29,15 @@ class Route:
     def __init__(self, preferred: Iterable[Backend], named: bool) -> None:
         self.backends = tuple(dict.fromkeys([*preferred, FALLBACK]))
         self._named = named
+        #: If set, it runs each call's step, in order to time it.
+        self.timer: Timer | None = None
         self.shortcuts: dict[Hashable, Any] = {}
         self._choices: dict[Hashable, Backend] = {}
+
+    def timed_by(self, timer: Timer) -> "Route":
+        route = Route(self.backends, self._named)
+        route.timer = timer
+        return route
 
     def choose(self, call: Call) -> Backend:
         signature = call.signature()
@@ -85,7 +94,13 @@ def find_backend(wanted: str | Backend) -> Backend:
 @contextmanager
 def using(*chosen: str | Backend) -> Iterator[None]:
     """Within this thread or task, try only these backends, in this order, and then the fallback."""
-    token = _scoped.set(_named_route(tuple(map(find_backend, chosen))))
+    with routed(_named_route(tuple(map(find_backend, chosen)))):
+        yield
+
+
+@contextmanager
+def routed(route: Route) -> Iterator[None]:
+    token = _scoped.set(route)
     try:
         yield
     finally:

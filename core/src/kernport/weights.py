@@ -19,10 +19,18 @@ class Weights:
     """A matrix of `shape` (rows, columns), whose `data` holds the bytes as GGUF stores them.
 
     A read-only buffer, such as a mapped file, is used in place and must not change afterwards.
-    Any other is copied.
+    Any other is copied. `on_prepared` is called whenever a backend has made a form of its own,
+    which is the moment to give a mapped file's pages back.
     """
 
-    def __init__(self, format: str, shape: tuple[int, int], data: Any) -> None:
+    def __init__(
+        self,
+        format: str,
+        shape: tuple[int, int],
+        data: Any,
+        on_prepared: Callable[[], None] | None = None,
+    ) -> None:
+        self._on_prepared = on_prepared
         layout = find_format(format)
         if np.shape(shape) != (2,) or min(shape := _as_matrix_shape(shape)) < 0:
             raise ShapeError(f"Weights need a shape of (rows, columns), not {shape}")
@@ -55,6 +63,8 @@ class Weights:
         """A backend's own form of the matrix: made on first use, and dropped with the matrix."""
         if key not in self._prepared:
             self._prepared.setdefault(key, prepare())
+            if self._on_prepared:
+                self._on_prepared()
         return cast(T, self._prepared[key])
 
     def decode(self, rows: Any) -> NDArray[np.float32]:

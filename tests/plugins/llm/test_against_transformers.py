@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 import kernport as kp
-from kernport_llm import Model
-from kernport_llm import model as model_module
+from kernport_llm import Model, runner
 from tests.plugins.llm.tiny import LINEAR, LLAMA3, VARIANTS, Tiny, nmse
 
 pytestmark = pytest.mark.slow
@@ -36,7 +35,7 @@ def peer_logits(peer, ids):
 @pytest.mark.parametrize("chunk", [512, 1], ids=["prefill", "decode"])
 @pytest.mark.parametrize("name", VARIANTS)
 def test_tiny_models(name, chunk, write, tmp_path, monkeypatch):
-    monkeypatch.setattr(model_module, "CHUNK", chunk)
+    monkeypatch.setattr(runner, "CHUNK", chunk)
     tiny, ids = VARIANTS[name], np.random.default_rng(0).integers(320, size=300).tolist()
     expected = peer_logits(load_peer(tiny.write_folder(tmp_path / "peer")), ids)
     assert nmse(Model.load(write(tiny)).logits(ids), expected) < 1e-6
@@ -105,7 +104,7 @@ def log_softmax(logits):
     [(name, 512) for name in BACKENDS] + [(name, 1) for name in BACKENDS if name != "fallback"],
 )
 def test_quantized_smollm_stays_close_to_float32(quantized, backend, chunk, monkeypatch):
-    monkeypatch.setattr(model_module, "CHUNK", chunk)
+    monkeypatch.setattr(runner, "CHUNK", chunk)
     model, ids, expected = quantized
     with kp.using(backend):
         ours, theirs = log_softmax(model.logits(ids)), log_softmax(expected)

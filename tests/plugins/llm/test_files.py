@@ -24,7 +24,7 @@ def test_the_reader_agrees_with_the_gguf_package(tmp_path):
     assert {key: ours.metadata.get(key) for key in extras} == extras
     for key in set(ours.metadata) - {"nested"}:
         assert ours.metadata.get(key) == theirs.fields[key].contents()
-    assert {t.name: (t.format, t.shape, bytes(t.read())) for t in ours.tensors.values()} == {
+    assert {t.name: (t.format, t.shape, bytes(t.data)) for t in ours.tensors.values()} == {
         t.name: (t.tensor_type.name.lower(), tuple(t.shape[::-1]), t.data.tobytes())
         for t in theirs.tensors
     }

@@ -55,9 +55,9 @@ def test_an_idle_cache_is_lent_again_and_a_live_one_is_not(model):
     with pool.borrow() as first, pool.borrow() as second:
         assert first.array is not second.array
         assert first.capacity < model.context
-        first.length = 5
+        first.ids = [1, 2]
     with pool.borrow() as again:
-        assert (again, again.length) == (first, 0)
+        assert (again, again.ids) == (first, [])
 
 
 def test_decoding_replays_one_trace(model, monkeypatch):
@@ -69,7 +69,9 @@ def test_decoding_replays_one_trace(model, monkeypatch):
 
     monkeypatch.setattr(kp, "gather_rows", embed)
     assert greedy(model, PROMPTS[0], 20) != greedy(model, PROMPTS[2], 20)
-    assert traced == [(3,), (1,)]
+    greedy(model, PROMPTS[0], 20)
+    # A prompt's length runs directly the first time, and is traced the second.
+    assert traced == [(1, 3), (1, 1), (1, 3)]
 
 
 class Elsewhere(kp.Device):

@@ -159,9 +159,9 @@ def _formats() -> Iterator[Case]:
 
 def _fused_linear() -> Iterator[Case]:
     for rows in 1, 21:
-        x, extras = floats(rows, 96), {"bias": floats(45), "residual": floats(rows, 45)}
+        x, bias, residual = floats(rows, 96), floats(45), floats(rows, 45)
         for w in weights(45, 96, "q4_0"), floats(45, 96):
-            yield Case("linear", x, w, activation="relu", **extras)
+            yield Case("linear", x, w, bias, "relu", residual)
         matrices = [weights(128, 96, "q4_0"), weights(256, 96, "q4_0"), weights(5, 96, "q8_0")]
         yield Case("shared_linear", x, *matrices)
     experts = [weights(45, 96, "q8_0")] * 3
@@ -246,7 +246,7 @@ def _products() -> Iterator[Case]:
         "gemv", floats(33, 700, layout="transposed"), floats(700), floats(33), alpha=2, beta=3
     )
     yield Case("ger", floats(9), floats(41), floats(9, 41), alpha=-0.5)
-    octets = {"start": -128, "stop": 128, "dtype": "int8"}
+    octets: Any = {"start": -128, "stop": 128, "dtype": "int8"}
     yield Case("gemm", integers(2, 13, 77, **octets), integers(77, 35, **octets), tolerance=0)
     lowest = given(np.full((9, 2100), -128), "int8"), given(np.full((2100, 9), -128), "int8")
     yield Case("gemm", *lowest, tolerance=0, note="at full scale")

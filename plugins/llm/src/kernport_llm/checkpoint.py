@@ -46,7 +46,8 @@ class Tensor:
     name: str  # as the file spells it
     format: str
     shape: tuple[int, ...]
-    read: Callable[[], memoryview]
+    data: memoryview
+    release: Callable[[], None]
 
 
 class Tensors:
@@ -62,7 +63,7 @@ class Tensors:
 
     def matrix(self, name: str, rows: int, columns: int) -> kp.Weights:
         tensor = self._take(name, (rows, columns))
-        weights = kp.Weights(tensor.format, (rows, columns), tensor.read())
+        weights = kp.Weights(tensor.format, (rows, columns), tensor.data, tensor.release)
         if self.quantize is None or self.quantize == tensor.format:
             return weights
         if columns % (block := kp.FORMATS[self.quantize].block):
@@ -70,11 +71,13 @@ class Tensors:
                 f"cannot quantize {tensor.name} to {self.quantize}: "
                 f"its {columns} columns do not split into blocks of {block}"
             )
-        return kp.quantize(kp.dequantize(weights), self.quantize)
+        converted = kp.quantize(kp.dequantize(weights), self.quantize)
+        tensor.release()
+        return converted
 
     def vector(self, name: str, length: int) -> NDArray[np.float32]:
         tensor = self._take(name, (length,))
-        return kp.dequantize(kp.Weights(tensor.format, (1, length), tensor.read())).reshape(length)
+        return kp.dequantize(kp.Weights(tensor.format, (1, length), tensor.data)).reshape(length)
 
     def refuse_leftovers(self) -> None:
         """A tensor that nothing asked for stands for arithmetic that would be left out."""

@@ -1,10 +1,12 @@
 """The command line for language models."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from time import perf_counter
 
 import click
 
+import kernport as kp
 from kernport_llm.sampling import MAX_TOKENS
 
 
@@ -20,6 +22,7 @@ from kernport_llm.sampling import MAX_TOKENS
 @click.option("--context", type=int, help="The most tokens in prompt and answer together.")
 @click.option("--device", default="cpu", show_default=True, help="Where the model runs.")
 @click.option("--raw", is_flag=True, help="Continue PROMPT as it is, without the chat template.")
+@click.option("--profile", is_flag=True, help="Time each operation, and print a table at the end.")
 def generate(
     source: str,
     prompt: str,
@@ -32,6 +35,7 @@ def generate(
     context: int | None,
     device: str,
     raw: bool,
+    profile: bool,
 ) -> None:
     """Answer PROMPT with a language model.
 
@@ -51,9 +55,12 @@ def generate(
     )
 
     seconds: list[float] = []
-    for piece in tokenizer.stream(_timed(tokens, seconds), continues=not chatting and bool(prompt)):
-        click.echo(piece, nl=False)
+    with kp.profile() if profile else nullcontext() as table:
+        for piece in tokenizer.stream(_timed(tokens, seconds), not chatting and bool(prompt)):
+            click.echo(piece, nl=False)
     click.echo()
+    if table:
+        click.echo(table, err=True)
 
     if len(seconds) == max_tokens:
         click.echo(f"stopped at --max-tokens {max_tokens}", err=True)

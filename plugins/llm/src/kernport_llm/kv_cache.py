@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
+from numpy.typing import NDArray
 
 import kernport as kp
 from kernport_llm.checkpoint import Config
@@ -14,13 +15,20 @@ MOST_IDLE = 4  # caches
 
 
 class KVCache:
-    """One sequence's keys and values: float16 (layers, 2, 1, kv_heads, capacity, head_width)."""
+    """Keys and values: float16 (layers, 2, sequences, kv_heads, capacity, head_width).
 
-    def __init__(self, config: Config, device: kp.Device) -> None:
-        self._config = config
-        self._device = device
-        self.length = 0
-        self.array = self._allocate(SMALLEST)
+    A cache of one sequence also knows its `ids`, the backends that computed them, and the last
+    prompt with the logits after it.
+    """
+
+    def __init__(
+        self, config: Config, device: kp.Device, sequences: int = 1, tokens: int = 0
+    ) -> None:
+        self._config, self._device, self._sequences = config, device, sequences
+        self.array = self._allocate(tokens)
+        self.ids: list[int] = []
+        self.route: object = None
+        self.prompt: tuple[list[int], NDArray[np.float32]] | None = None
 
     @property
     def capacity(self) -> int:
@@ -28,17 +36,21 @@ class KVCache:
 
     def reserve(self, tokens: int) -> None:
         """Make room for `tokens` in all. Doubling keeps moves, and so new recordings, rare."""
-        if tokens <= self.capacity:
-            return
-        larger = self._allocate(1 << (tokens - 1).bit_length())
-        if self.length:
-            used = np.s_[..., : self.length, :]
-            kp.copy(self.array[used], out=larger[used])
-        self.array = larger
+        if tokens > self.capacity:
+            larger, used = (
+                self._allocate(tokens),
+                len(self.ids) if self._sequences == 1 else self.capacity,
+            )
+            larger[..., :used, :] = self.array[..., :used, :]
+            self.array = larger
 
-    def _allocate(self, capacity: int) -> kp.Array:
-        config = self._config
-        shape = (config.layers, 2, 1, config.kv_heads, capacity, config.head_width)
+    def take(self, sequence: int, single: "KVCache") -> None:
+        used = np.s_[..., : len(single.ids), :]
+        self.array[:, :, sequence : sequence + 1][used] = single.array[used]
+
+    def _allocate(self, tokens: int) -> kp.Array:
+        config, capacity = self._config, 1 << (max(tokens, SMALLEST) - 1).bit_length()
+        shape = (config.layers, 2, self._sequences, config.kv_heads, capacity, config.head_width)
         return self._device.empty(shape, np.float16)
 
 
@@ -51,12 +63,14 @@ class CachePool:
         self._idle: deque[KVCache] = deque(maxlen=MOST_IDLE)
 
     @contextmanager
-    def borrow(self) -> Iterator[KVCache]:
+    def borrow(self, keep: bool = False) -> Iterator[KVCache]:
+        """An empty cache, or with `keep` one that may still hold the last run's tokens."""
         try:
             cache = self._idle.pop()  # atomic, as `append` is, so threads need no lock
         except IndexError:
             cache = KVCache(self._config, self._device)
-        cache.length = 0
+        if not keep:
+            cache.ids, cache.route, cache.prompt = [], None, None
         try:
             yield cache
         finally:

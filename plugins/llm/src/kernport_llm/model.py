@@ -1,29 +1,28 @@
 """A loaded language model, and the loop that generates with it."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Self, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
 import kernport as kp
-from kernport_graph import jit
 from kernport_llm.arguments import TokenIds, token_ids, whole_number
 from kernport_llm.checkpoint import Checkpoint
 from kernport_llm.families import FAMILIES
-from kernport_llm.families.step import Step
 from kernport_llm.files import open_checkpoint
 from kernport_llm.kv_cache import CachePool, KVCache
+from kernport_llm.runner import Ids, Runner, chunks
 from kernport_llm.sampling import MAX_TOKENS, Options, Sampler
 
 if TYPE_CHECKING:
     from kernport_llm.text.chat import Messages
     from kernport_llm.text.tokenizer import Tokenizer
 
-CHUNK = 512  # the most tokens in one pass, which bounds the memory for activations
+BATCH = 16  # the most sequences that decode together
 HEADROOM = 128  # tokens reserved beyond a prompt, so that a short answer never moves the cache
 
 
@@ -35,7 +34,7 @@ class Model:
         self.end_ids = checkpoint.end_ids
         network = FAMILIES[self.config.family](self.config, checkpoint.tensors)
         checkpoint.tensors.refuse_leftovers()
-        self._network = jit(network.__call__)
+        self._runner, self._device = Runner(self.config, network), device
         self._caches = CachePool(self.config, device)
         self._build_tokenizer = checkpoint.build_tokenizer
 
@@ -87,27 +86,22 @@ class Model:
         tokens = self.generate_ids(self.tokenizer.encode_chat(messages), **options)
         return self.tokenizer.stream(tokens, continues=False)
 
-    def generate_ids(
-        self,
-        ids: TokenIds,
-        *,
-        max_tokens: int | None = MAX_TOKENS,
-        temperature: float = 0.0,
-        top_k: int | None = None,
-        top_p: float = 1.0,
-        seed: int | None = None,
-        ignore_eos: bool = False,
-    ) -> Iterator[int]:
+    def generate_ids(self, ids: TokenIds, **options: Unpack[Options]) -> Iterator[int]:
         """Yield the ids that follow `ids`, until an end token, `max_tokens` or a full context.
 
         The end token is not yielded. With `ignore_eos` it is a token like any other.
         """
-        prompt = self._prompt(ids, spare=1)
-        limit = self.context - len(prompt)
-        if max_tokens is not None:
-            limit = min(limit, whole_number("max_tokens", max_tokens, 0))
-        sample = Sampler(temperature, top_k, top_p, seed)
-        return self._continue(prompt, limit, sample, frozenset() if ignore_eos else self.end_ids)
+        return self._continue(self._job(ids, **options))
+
+    def generate_batch(
+        self, prompts: Iterable[TokenIds], **options: Unpack[Options]
+    ) -> list[list[int]]:
+        """What `generate_ids` would give for each prompt alone, decoded together."""
+        jobs = [self._job(ids, **options) for ids in prompts]
+        waiting = sorted((job for job in jobs if job.limit), key=lambda job: len(job.prompt))
+        for start in range(0, len(waiting), BATCH):
+            self._continue_together(waiting[start : start + BATCH])
+        return [job.answer for job in jobs]
 
     def logits(self, ids: TokenIds) -> NDArray[np.float32]:
         """For each of `ids`, the logits of the token after it: (tokens, vocabulary)."""
@@ -115,8 +109,8 @@ class Model:
         logits = np.empty((len(prompt), self.config.vocabulary), np.float32)
         with self._caches.borrow() as cache:
             cache.reserve(len(prompt))
-            for chunk, rows in zip(_chunks(prompt), _chunks(logits), strict=True):
-                rows[:] = np.asarray(self._feed(cache, chunk, outputs=len(chunk)))
+            for chunk, rows in zip(chunks(prompt), chunks(logits), strict=True):
+                rows[:] = self._runner.append(cache, chunk, outputs=len(chunk))
         return logits
 
     def _prompt(self, ids: TokenIds, spare: int) -> NDArray[np.int32]:
@@ -128,32 +122,74 @@ class Model:
             )
         return prompt
 
-    def _continue(
-        self, ids: NDArray[np.int32], limit: int, sample: Sampler, end_ids: frozenset[int]
-    ) -> Iterator[int]:
-        with self._caches.borrow() as cache:
-            cache.reserve(len(ids) + min(limit - 1, HEADROOM))
-            for _ in range(limit):
-                *earlier, last = _chunks(ids)
-                for chunk in earlier:
-                    self._feed(cache, chunk, outputs=0)
-                token = sample(np.asarray(self._feed(cache, last, outputs=1))[0])
-                if token in end_ids:
+    def _job(
+        self,
+        ids: TokenIds,
+        *,
+        max_tokens: int | None = MAX_TOKENS,
+        temperature: float = 0.0,
+        top_k: int | None = None,
+        top_p: float = 1.0,
+        seed: int | None = None,
+        ignore_eos: bool = False,
+    ) -> "_Job":
+        prompt = self._prompt(ids, spare=1)
+        limit = self.context - len(prompt)
+        if max_tokens is not None:
+            limit = min(limit, whole_number("max_tokens", max_tokens, 0))
+        sampler = Sampler(temperature, top_k, top_p, seed)
+        return _Job(prompt, limit, sampler, frozenset() if ignore_eos else self.end_ids)
+
+    def _continue(self, job: "_Job") -> Iterator[int]:
+        if job.finished:
+            return
+        with self._caches.borrow(keep=True) as cache:
+            cache.reserve(job.room)
+            logits = self._runner.read_prompt(cache, job.prompt)
+            while job.advance(logits):
+                yield job.answer[-1]
+                if job.finished:
                     return
-                yield token
-                ids = np.array([token], np.int32)
+                logits = self._runner.append(cache, np.array(job.answer[-1:], np.int32), 1)[0]
 
-    def _feed(self, cache: KVCache, ids: NDArray[np.int32], outputs: int) -> kp.Array:
-        """One pass: add `ids` to the cache, and give logits for the last `outputs` of them."""
-        length = cache.length + len(ids)
-        cache.reserve(length)
-        positions = np.arange(cache.length, length, dtype=np.int32)
-        lengths = np.array([length], np.int32)
-        step = Step(ids, positions, lengths, *self.config.rope.rotations(positions))
-        logits = self._network(step, cache.array, outputs)
-        cache.length = length
-        return logits
+    def _continue_together(self, jobs: list["_Job"]) -> None:
+        cache = KVCache(self.config, self._device, len(jobs), max(job.room for job in jobs))
+        for index, job in enumerate(jobs):
+            with self._caches.borrow() as single:
+                single.reserve(len(job.prompt))
+                job.advance(self._runner.read_prompt(single, job.prompt))
+                cache.take(index, single)
+        while not all(job.finished for job in jobs):
+            # A finished sequence keeps its place, and idles on one token at position 0.
+            ids = np.array([[0 if job.finished else job.answer[-1]] for job in jobs], np.int32)
+            starts = [0 if job.finished else len(job.prompt) + len(job.answer) - 1 for job in jobs]
+            for job, (logits,) in zip(jobs, self._runner.feed(cache, ids, starts, 1), strict=True):
+                if not job.finished:
+                    job.advance(logits)
 
 
-def _chunks(rows: NDArray[Any]) -> list[NDArray[Any]]:
-    return [rows[start : start + CHUNK] for start in range(0, len(rows), CHUNK)]
+@dataclass
+class _Job:
+    """One prompt, and its answer so far."""
+
+    prompt: Ids
+    limit: int
+    sample: Sampler
+    end_ids: frozenset[int]
+    answer: list[int] = field(default_factory=list)
+
+    @property
+    def finished(self) -> bool:
+        return len(self.answer) == self.limit
+
+    @property
+    def room(self) -> int:
+        return len(self.prompt) + min(self.limit - 1, HEADROOM)
+
+    def advance(self, logits: NDArray[np.float32]) -> bool:
+        """Sample a token, and say whether it joined the answer."""
+        if (token := self.sample(logits)) in self.end_ids:
+            self.limit = len(self.answer)
+            return False
+        self.answer.append(token)
+        return True

@@ -26,8 +26,8 @@ class Rope:
     def rotations(
         self, positions: NDArray[np.int32]
     ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        """Cosines and sines, (positions, pairs). The angles need float64 in a long context."""
-        angles = positions[:, None] * self.frequencies
+        """Cosines and sines, (..., pairs). The angles need float64 in a long context."""
+        angles = positions[..., None] * self.frequencies
         return np.cos(angles).astype(np.float32), np.sin(angles).astype(np.float32)
 
 

@@ -15,7 +15,7 @@ _NUMBER = (int, float, np.integer, np.floating)
 
 
 class Options(TypedDict, total=False):
-    """The keywords of `Model.generate_ids`, for the methods that hand them on."""
+    """The keywords of the methods that generate."""
 
     max_tokens: int | None
     temperature: float

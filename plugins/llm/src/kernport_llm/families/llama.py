@@ -17,9 +17,9 @@ class Llama:
     def __call__(self, step: Step, cache: Array, outputs: int) -> Array:
         x = kp.gather_rows(self.embedding, step.ids)
         for index, layer in enumerate(self.layers):
-            x = x + layer.attention(layer.attention_norm(x), step, cache[index])
-            x = x + layer.feed_forward(layer.feed_forward_norm(x))
-        return kp.linear(self.norm(x[-outputs:]), self.output) if outputs else None
+            x = layer.attention(layer.attention_norm(x), step, cache[index], residual=x)
+            x = layer.feed_forward(layer.feed_forward_norm(x), residual=x)
+        return kp.linear(self.norm(x[:, -outputs:]), self.output) if outputs else None
 
 
 class Layer:
@@ -49,18 +49,19 @@ class Attention:
         self.head_width = config.head_width
         self.interleaved = config.rope.interleaved
 
-    def __call__(self, x: Array, step: Step, cache: Array) -> Array:
-        tokens, keys, values = x.shape[0], cache[0], cache[1]
+    def __call__(self, x: Array, step: Step, cache: Array, residual: Array) -> Array:
+        (sequences, tokens, _), keys, values = x.shape, cache[0], cache[1]
         q, k, v = (
-            kp.linear(x, weights).reshape(1, tokens, -1, self.head_width).swapaxes(1, 2)
-            for weights in (self.query, self.key, self.value)
+            each.reshape(sequences, tokens, -1, self.head_width).swapaxes(1, 2)
+            for each in kp.shared_linear(x, self.query, self.key, self.value)
         )
         q = kp.rope(q, step.cos, step.sin, interleaved=self.interleaved)
         k = kp.rope(k, step.cos, step.sin, interleaved=self.interleaved)
         kp.scatter_rows(k, step.positions, out=keys)
         kp.scatter_rows(v, step.positions, out=values)
         heads = kp.attention(q, keys, values, causal=True, lengths=step.lengths)
-        return kp.linear(heads.swapaxes(1, 2).reshape(tokens, -1), self.output)
+        joined = heads.swapaxes(1, 2).reshape(sequences, tokens, -1)
+        return kp.linear(joined, self.output, residual=residual)
 
 
 class FeedForward:
@@ -70,5 +71,6 @@ class FeedForward:
         self.up = tensors.matrix(f"{name}.ffn_up.weight", inner, outer)
         self.down = tensors.matrix(f"{name}.ffn_down.weight", outer, inner)
 
-    def __call__(self, x: Array) -> Array:
-        return kp.linear(kp.swiglu(kp.linear(x, self.gate), kp.linear(x, self.up)), self.down)
+    def __call__(self, x: Array, residual: Array) -> Array:
+        gate, up = kp.shared_linear(x, self.gate, self.up)
+        return kp.linear(kp.swiglu(gate, up), self.down, residual=residual)

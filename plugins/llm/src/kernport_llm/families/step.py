@@ -8,8 +8,8 @@ from kernport import Array
 class Step(NamedTuple):
     """Networks are traced, so all that changes from one pass to the next comes in arrays."""
 
-    ids: Array  # (tokens,)
-    positions: Array  # (tokens,), and so their rows in the cache
-    lengths: Array  # (1,), how many rows of the cache count once these tokens are in it
-    cos: Array  # (tokens, pairs)
+    ids: Array  # (sequences, tokens)
+    positions: Array  # (sequences, 1, tokens), and so their rows in the cache
+    lengths: Array  # (sequences,), how many rows of the cache count once these tokens are in it
+    cos: Array  # (sequences, 1, tokens, pairs)
     sin: Array

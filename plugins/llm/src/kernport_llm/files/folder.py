@@ -121,7 +121,7 @@ def _tensors(folder: Path, tied: bool) -> dict[str, Tensor]:
     }
     if tied and (output := tensors.pop("output.weight", None)):
         embedding = tensors.setdefault("token_embd.weight", output)
-        if embedding is not output and embedding.read() != output.read():
+        if embedding is not output and embedding.data != output.data:
             raise kp.FormatError(
                 f"{folder}: config.json sets tie_word_embeddings, but lm_head.weight differs from "
                 "the embedding; set it to false to use lm_head.weight"

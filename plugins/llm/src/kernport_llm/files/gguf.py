@@ -13,6 +13,7 @@ from typing import Any
 
 import kernport as kp
 from kernport_llm.checkpoint import Tensor
+from kernport_llm.files.mapping import map_file, mapped_tensor
 from kernport_llm.files.settings import Settings
 
 _VERSIONS = (2, 3)
@@ -51,7 +52,7 @@ def read_gguf(path: Path) -> GGUFFile:
     """Parse the header. The tensors stay in the file, mapped read-only."""
     with path.open("rb") as file:
         _check_magic(path, file.read(64))
-        reader = _Reader(path, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    reader = _Reader(path, map_file(path))
 
     _, version, tensor_count, key_count = reader.unpack("4sIQQ")
     if version not in _VERSIONS:
@@ -117,8 +118,8 @@ class _Reader:
             end_of_last = offset + size
             self._section, self._at = f"tensor {name!r}", data_start + offset
             self._expect(size)
-            view = memoryview(self._data)[self._at : self._at + size]
-            tensors[name] = Tensor(name, format.name, shape, view.toreadonly)
+            extent = self._at, self._at + size
+            tensors[name] = mapped_tensor(name, format.name, shape, self._data, *extent)
         return tensors
 
     def unpack(self, codes: str) -> tuple[Any, ...]:

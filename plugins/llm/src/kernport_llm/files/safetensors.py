@@ -1,31 +1,32 @@
 """The tensors in a folder's safetensors file, or in its shards."""
 
+import json
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
-from typing import Any
 
-import ml_dtypes  # noqa: F401  teaches NumPy the name "bfloat16", by which safetensors asks for it
-import numpy as np
 from safetensors import SafetensorError, safe_open
 
 import kernport as kp
 from kernport_llm.checkpoint import Tensor
+from kernport_llm.files.mapping import map_file, mapped_tensor
 from kernport_llm.files.settings import Settings
 
 
 def read_safetensors(folder: Path) -> Iterator[Tensor]:
     for path in _shards(folder):
         try:
-            file: Any = safe_open(path, framework="numpy")
+            safe_open(path, framework="numpy")  # It checks the header, but would copy the tensors.
         except SafetensorError as error:
             raise kp.FormatError(f"{path} is cut short or damaged: {error}") from error
-        for name in file.keys():  # noqa: SIM118  not a dict
-            header = file.get_slice(name)
-            dtype = header.get_dtype()
-            if dtype not in ("F32", "F16", "BF16"):
+        data = map_file(path)
+        start = 8 + int.from_bytes(data[:8], "little")
+        for name, entry in json.loads(data[8:start]).items():
+            if name == "__metadata__":
+                continue
+            if (dtype := entry["dtype"]) not in ("F32", "F16", "BF16"):
                 raise kp.Unsupported(f"{path}: {name} has dtype {dtype}, which is not supported")
-            yield Tensor(name, dtype.lower(), tuple(header.get_shape()), partial(_read, file, name))
+            extent = (start + offset for offset in entry["data_offsets"])
+            yield mapped_tensor(name, dtype.lower(), tuple(entry["shape"]), data, *extent)
 
 
 def _shards(folder: Path) -> list[Path]:
@@ -42,9 +43,3 @@ def _shards(folder: Path) -> list[Path]:
         if not (folder / name).is_file():
             raise kp.FileError(f"{folder} lacks the shard {name!r}")
     return [folder / name for name in names]
-
-
-def _read(file: Any, name: str) -> memoryview:
-    # Read-only, so that `Weights` adopts this copy instead of making another.
-    array = file.get_tensor(name).reshape(-1).view(np.uint8)
-    return memoryview(array).toreadonly()
