@@ -1,13 +1,18 @@
-"""Tokens a second through `Model.generate_ids`, timed in turn with llama.cpp's `llama-bench`.
+"""Language models beside a native llama.cpp, the two timed in turn.
 
-python benchmarks/language_models.py --llama-bench PATH MODEL.gguf ...
+python benchmarks/language_models.py --llama-cpp BIN-FOLDER [--measure speed] MODEL.gguf ...
 """
 
 import json
+import os
 import subprocess
+import sys
 import time
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from statistics import median
+from tempfile import TemporaryDirectory
 
 import click
 import numpy as np
@@ -18,58 +23,125 @@ from kernport_llm import Model
 
 rng = np.random.default_rng(0)
 
+FIRST_TOKEN = """
+import sys
+from kernport_llm import Model
+next(Model.load(sys.argv[1]).generate_ids(range(100, 132), ignore_eos=True))
+"""
+SEQUENCES = 8
 
-def time_kernport(model: Model, prompt: int, generated: int) -> tuple[float, float]:
-    """Prefill is the wait for the first token. Decode starts from a one-token prompt."""
 
-    def stamps(length: int, tokens: int) -> list[float]:
-        ids = rng.integers(100, 10_000, length).tolist()
-        start = time.perf_counter()
-        stream = model.generate_ids(ids, max_tokens=tokens, temperature=0, ignore_eos=True)
+@dataclass
+class Trial:
+    """Each measure gives, by name, our figure and llama.cpp's. Every prompt is a fresh one."""
+
+    file: Path
+    programs: Path
+    threads: int
+    prompt: int
+    generate: int
+    depth: int
+
+    @cached_property
+    def model(self):
+        return Model.load(self.file, context=self.depth + self.prompt + self.generate + 2)
+
+    def speed(self, warming=False):
+        """Prefill is the wait for the first token. Decode follows a prompt of `depth` tokens."""
+        figures = {}
+        if self.prompt:
+            figures[f"prefill {self.prompt}"] = self.prompt / self._stamps(self.prompt, 1)[0]
+        if self.generate:
+            first, *_, last = self._stamps(max(self.depth, 1), self.generate + 1)
+            figures["decode" + f" after {self.depth}" * bool(self.depth)] = self.generate / (
+                last - first
+            )
+        if warming:
+            return None
+        options = "-p", self.prompt, "-n", self.generate, "-d", self.depth, "-r", 1, "-o", "json"
+        theirs = json.loads(subprocess.check_output(self._command("bench", *options)))
+        return {
+            name: (figures[name], run["avg_ts"]) for name, run in zip(figures, theirs, strict=True)
+        }
+
+    def batch(self, warming=False):
+        def seconds(tokens):
+            prompts, start = rng.integers(100, 10_000, (SEQUENCES, 16)), time.perf_counter()
+            self.model.generate_batch(prompts, max_tokens=tokens, ignore_eos=True)
+            return time.perf_counter() - start
+
+        ours = SEQUENCES * self.generate / (seconds(self.generate + 1) - seconds(1))
+        options = "-npp", 16, "-ntg", self.generate, "-npl", SEQUENCES, "--output-format", "jsonl"
+        printed = subprocess.run(
+            self._command("batched-bench", *options), capture_output=True, text=True
+        )
+        theirs = next(
+            line for line in (printed.stdout + printed.stderr).splitlines() if "speed_tg" in line
+        )
+        return {
+            f"decode {SEQUENCES} sequences": (
+                ours,
+                json.loads(theirs[theirs.index("{") :])["speed_tg"],
+            )
+        }
+
+    def start(self, warming=False):
+        """Whole processes that load the model and read 32 tokens."""
+        ours = [sys.executable, "-c", FIRST_TOKEN, self.file]
+        theirs = _whole_process(self._command("bench", "-p", 32, "-n", 0, "-r", 1, "--no-warmup"))
+        warm = _whole_process(ours, KERNPORT_THREADS=str(self.threads))
+        with TemporaryDirectory() as empty:
+            cold = _whole_process(ours, KERNPORT_THREADS=str(self.threads), KERNPORT_CACHE=empty)
+        return {
+            "seconds, warm kernel cache": (warm[0], theirs[0]),
+            "seconds, empty kernel cache": (cold[0], theirs[0]),
+            "peak MB, warm kernel cache": (warm[1], theirs[1]),
+        }
+
+    def _stamps(self, length, tokens):
+        ids, start = rng.integers(100, 10_000, length), time.perf_counter()
+        stream = self.model.generate_ids(ids, max_tokens=tokens, ignore_eos=True)
         return [time.perf_counter() - start for _ in stream]
 
-    (first,), decode = stamps(prompt, 1), stamps(1, generated + 1)
-    return prompt / first, generated / (decode[-1] - decode[0])
+    def _command(self, program, *options):
+        shared = "-m", self.file, "-t", self.threads, "-fa", 1
+        return [
+            str(each) for each in (self.programs.absolute() / f"llama-{program}", *shared, *options)
+        ]
 
 
-def time_llama_cpp(
-    program: Path, file: Path, threads: int, prompt: int, generated: int
-) -> tuple[float, float]:
-    options = {"-m": file, "-t": threads, "-p": prompt, "-n": generated, "-fa": 1, "-r": 1}
-    command = [str(program), "-o", "json", *(str(x) for pair in options.items() for x in pair)]
-    prefill, decode = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-    return prefill["avg_ts"], decode["avg_ts"]
+def _whole_process(command, **variables):
+    start = time.perf_counter()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=os.environ | variables)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise click.ClickException(f"{command[0]} failed")
+    return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6
 
 
 @click.command(help=__doc__)
 @click.argument("files", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
-@click.option("--llama-bench", required=True, type=click.Path(exists=True, path_type=Path))
+@click.option(
+    "--llama-cpp", "programs", required=True, type=click.Path(exists=True, path_type=Path)
+)
+@click.option("--measure", type=click.Choice(["speed", "batch", "start"]), default="speed")
 @click.option("--threads", default=2, show_default=True)
 @click.option("--prompt", default=512, show_default=True, help="Tokens to prefill.")
 @click.option("--generate", default=32, show_default=True, help="Tokens to decode.")
-@click.option("--rounds", default=5, show_default=True, help="The table shows their median.")
-def main(
-    files: tuple[Path, ...],
-    llama_bench: Path,
-    threads: int,
-    prompt: int,
-    generate: int,
-    rounds: int,
-) -> None:
-    kp.set_threads(threads)
+@click.option("--depth", default=0, show_default=True, help="Tokens in the cache before decoding.")
+@click.option("--rounds", default=3, show_default=True, help="The table shows their median.")
+def main(files, measure, rounds, **settings):
+    kp.set_threads(settings["threads"])
     table = []
     for file in files:
-        model = Model.load(file)
-        time_kernport(model, prompt, generate)  # llama-bench warms up too.
-        ours, theirs = [], []
-        for _ in range(rounds):
-            ours.append(time_kernport(model, prompt, generate))
-            theirs.append(time_llama_cpp(llama_bench.absolute(), file, threads, prompt, generate))
-        for phase, name in enumerate([f"prefill {prompt}", f"decode {generate}"]):
-            rate, peer = (median(each[phase] for each in runs) for runs in (ours, theirs))
-            table.append([file.stem, name, rate, peer, rate / peer])
-    headers = ["Model", "Phase", "kernport", "llama.cpp", "Ratio"]
-    print(tabulate(table, headers, "github", floatfmt=["", "", ".1f", ".1f", ".2f"]))
+        run = getattr(Trial(file, **settings), measure)
+        run(warming=True)  # llama-bench warms up too.
+        results = [run() for _ in range(rounds)]
+        for name in results[0]:
+            ours, theirs = map(median, zip(*(each[name] for each in results), strict=True))
+            table.append([file.stem, name, ours, theirs, ours / theirs])
+    headers = "Model", "Measure", "kernport", "llama.cpp", "Ratio"
+    print(tabulate(table, headers, "github", floatfmt=("", "", ".4g", ".4g", ".2f")))
 
 
 if __name__ == "__main__":

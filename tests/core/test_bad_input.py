@@ -84,6 +84,8 @@ BAD = [
     (lambda: kp.conv2d(Q, Q, stride=0), ValueError, "stride must be from 1"),
     (lambda: kp.conv2d(Q, Q, padding="same"), TypeError, "padding must be an integer"),
     (lambda: kp.max_pool2d(Q, 2, padding=2), ValueError, "nothing in them"),
+    (lambda: kp.pow(np.int32([2]), -1), ValueError, "negative integer powers"),
+    (lambda: kp.scal(10**400, X), ValueError, "too large"),
     (lambda: kp.which("sofmax", X), ValueError, "did you mean 'softmax'"),
     (lambda: kp.set_threads(0), ValueError, "1 to 1024"),
     (lambda: kp.to_device(X, "nowhere"), ValueError, "unknown device"),

@@ -34,6 +34,7 @@ def test_views_agree_with_numpy(data, shape):
     "misuse",
     [
         lambda x: x[4],
+        lambda x: x[::0],
         lambda x: x[0, 0, 0],
         lambda x: x[[0, 1]],
         lambda x: x.reshape(5, -1),

@@ -44,9 +44,11 @@ def reports(request, tmp_path_factory):
         )
         return check(cpu, KERNPORT_CACHE=cache)
 
-    tests = [item for item in request.session.items if "reports" in item.fixturenames]
+    tests = [item for item in request.session.items if item.path == request.path]
     with ThreadPoolExecutor(2) as pool:
-        selected = dict.fromkeys(test.callspec.params["cpu"] for test in tests)
+        selected = dict.fromkeys(
+            test.callspec.params["cpu"] for test in tests if "reports" in test.fixturenames
+        )
         yield {cpu: pool.submit(fill_and_check, cpu) for cpu in selected}
 
 

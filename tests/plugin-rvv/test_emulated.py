@@ -22,10 +22,14 @@ def cpu(bits, zvfh):
 
 @pytest.fixture(scope="module")
 def reports():
+    """To save time, the two machines of each length run alternate cases, and swap at the next."""
+
+    def check(bits, zvfh):
+        start = (VECTOR_BITS.index(bits) + zvfh) % 2
+        return emulation.check("rvv", cpu(bits, zvfh), "plugin-rvv", start=start, step=2)
+
     with ThreadPoolExecutor(2) as pool:
-        yield {
-            each: pool.submit(emulation.check, "rvv", cpu(*each), "plugin-rvv") for each in MACHINES
-        }
+        yield {each: pool.submit(check, *each) for each in MACHINES}
 
 
 @pytest.mark.parametrize(("bits", "zvfh"), MACHINES)
@@ -34,8 +38,8 @@ def test_each_vector_length_conforms_and_runs_a_llama(reports, bits, zvfh):
     assert (report.backend, report.tier) == ("rvv", f"vlen{bits}" + "-zvfh" * zvfh)
     assert report.features == ["fp16"] * zvfh
     assert report.cases("failed") == []
-    assert len(report.cases("passed")) > 190
-    assert not [each for each in report.cases("skipped") if "not built" in each[1]]
+    assert len(report.outcomes) >= 200
+    assert [each for each in report.cases("skipped") if "ml_dtypes" not in each[1]] == []
     assert report.wrong_logits() == {}
     assert not report.imported_llvm
 

@@ -55,6 +55,8 @@ def as_number(name: str, value: Any) -> float:
     """A Python number, which stays whole if it is so."""
     if not isinstance(value, Real):
         raise DTypeError(f"{name} must be a number, not {value!r}")
+    if isinstance(value, int) and value.bit_length() > 1023:
+        raise InvalidArgument(f"{name} is too large for a float")
     return int(value) if isinstance(value, Integral) and abs(int(value)) < 1 << 31 else float(value)
 
 

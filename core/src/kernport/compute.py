@@ -11,6 +11,7 @@ from kernport import primitives
 from kernport.arguments import check_range
 from kernport.devices import Array
 from kernport.dtypes import is_float, promote, widened
+from kernport.errors import InvalidArgument
 from kernport.expressions import Expression
 from kernport.weights import Weights, encode
 from kernport.windows import Window
@@ -77,7 +78,10 @@ class Compute:
             x.astype(precision, copy=False) if is_float(precision) and x.dtype != bool else x
             for x in operands
         ]
-        return store(compute(expression, *inputs), out)
+        try:
+            return store(compute(expression, *inputs), out)
+        except ValueError as error:  # An integer to a negative power.
+            raise InvalidArgument(str(error)) from error
 
     @quietly
     def reduce(self, kind: str, x: Array, axis: int, out: Array = NEW) -> Array:

@@ -9,6 +9,7 @@ import inspect
 import math
 import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial, wraps
 from operator import itemgetter
 from typing import Any, TypeAlias, TypeVar, cast
@@ -22,6 +23,7 @@ from kernport.dispatch import intercepting, interceptor
 from kernport.expressions import Expression
 from kernport.program import Program
 from kernport.routing import MAX_REMEMBERED, current_route
+from kernport.views import View
 from kernport.weights import Weights
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -41,13 +43,14 @@ def operation(function: Function) -> Function:
 
     @wraps(function)
     def wrapper(*arguments: Any, **options: Any) -> Any:
-        if interceptor.get() is not None:
-            return function(*arguments, **options)
         key: list[Any] = [function]
         values, out = arguments, arguments[out_position] if len(arguments) > out_position else None
         if options:
             key += options
             values, out = (*arguments, *options.values()), options.get("out", out)
+        if interceptor.get() is not None:
+            result = function(*arguments, **options)
+            return _scalar_view(result) if out is None else result
         for value in values:
             kind = type(value)
             if kind is ndarray and value.flags.aligned:
@@ -95,7 +98,14 @@ def _is_sizes(value: Any) -> bool:
 
 
 def _scalar(result: Any) -> Any:
-    return result[()] if type(result) is np.ndarray and not result.ndim else result
+    if type(result) is np.ndarray:
+        return result if result.ndim else result[()]
+    return _scalar_view(result)
+
+
+def _scalar_view(result: Any) -> Any:
+    no_axes = isinstance(result, View) and not result.ndim
+    return replace(result, is_scalar=True) if no_axes else result
 
 
 def _call(function: Callable[..., Any], names: list[str], values: Sequence[Any]) -> Any:

@@ -3,14 +3,14 @@
 import math
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from kernport.dtypes import DType
-from kernport.errors import OutOfRange, ShapeError, Unsupported
+from kernport.errors import InvalidArgument, OutOfRange, ShapeError, Unsupported
 from kernport.expressions import Expression
 from kernport.primitives import PRIMITIVES
 
@@ -53,6 +53,8 @@ class View(NDArrayOperatorsMixin):
     dtype: DType
     strides: Shape
     offset: int
+    #: Whether it stands for a NumPy scalar, which `+=` replaces and does not change.
+    is_scalar: bool = field(default=False, kw_only=True)
 
     @property
     def ndim(self) -> int:
@@ -77,7 +79,7 @@ class View(NDArrayOperatorsMixin):
         if sorted(order) != list(range(self.ndim)):
             raise ShapeError(f"axes {_unpack(axes)} are no ordering of shape {self.shape}")
         shape, strides = (tuple(of[axis] for axis in order) for of in (self.shape, self.strides))
-        return replace(self, shape=shape, strides=strides)
+        return replace(self, shape=shape, strides=strides, is_scalar=False)
 
     def swapaxes(self, first: int, second: int) -> Self:
         order = list(range(self.ndim))
@@ -93,7 +95,7 @@ class View(NDArrayOperatorsMixin):
         strides = reshaped_strides(self.shape, self.strides, shape, self.dtype.itemsize)
         if strides is None:
             return self.copy().reshape(shape)
-        return replace(self, shape=shape, strides=strides)
+        return replace(self, shape=shape, strides=strides, is_scalar=False)
 
     def copy(self) -> Self:
         return self.astype(self.dtype)
@@ -105,6 +107,12 @@ class View(NDArrayOperatorsMixin):
         return result
 
     def __getitem__(self, key: Any) -> Self:
+        view = self._view(key)
+        if view.ndim or ... in (key if isinstance(key, tuple) else [key]):
+            return view
+        return replace(view.copy(), is_scalar=True)
+
+    def _view(self, key: Any) -> Self:
         axes: list[tuple[int, int]] = []
         offset, old = self.offset, zip(self.shape, self.strides, strict=True)
         for index in self._index_per_axis(key):
@@ -113,7 +121,10 @@ class View(NDArrayOperatorsMixin):
                 continue
             size, stride = next(old)
             if isinstance(index, slice):
-                taken = range(size)[index]
+                try:
+                    taken = range(size)[index]
+                except (TypeError, ValueError) as error:
+                    raise InvalidArgument(f"{index} is no valid slice: {error}") from None
                 axes.append((len(taken), stride * taken.step))
                 offset += stride * taken.start if taken else 0
             elif -size <= index < size:
@@ -121,12 +132,12 @@ class View(NDArrayOperatorsMixin):
             else:
                 raise OutOfRange(f"index {index} is outside an axis of size {size}")
         shape, strides = tuple(size for size, _ in axes), tuple(stride for _, stride in axes)
-        return replace(self, shape=shape, strides=strides, offset=offset)
+        return replace(self, shape=shape, strides=strides, offset=offset, is_scalar=False)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         from kernport import copy
 
-        copy(value, out=self[key])
+        copy(value, out=self._view(key))
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -138,7 +149,9 @@ class View(NDArrayOperatorsMixin):
         if ufunc.__name__ not in PRIMITIVES or method != "__call__" or options:
             raise Unsupported(f"numpy.{ufunc.__name__} cannot be applied to {self!r}")
         expression = Expression(ufunc.__name__, *map(Expression.input, range(len(inputs))))
-        return elementwise(expression, *inputs, out=out)
+        return elementwise(
+            expression, *inputs, out=None if getattr(out, "is_scalar", False) else out
+        )
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.dtype}, {self.shape})"

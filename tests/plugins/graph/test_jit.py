@@ -138,6 +138,20 @@ def test_structures_methods_and_nested_functions():
     assert result["rest"] == [None, pair(1, "text")]
 
 
+def test_single_elements_are_values_as_in_numpy():
+    def shuffle(x):
+        y = x * 2
+        first = y[0, 0]
+        y[0, 0], y[1, 1] = y[1, 1], first
+        first += 1
+        total = alias = kp.sum(y)
+        total += 1
+        return y, first, total, alias
+
+    for found, wanted in zip(jit(shuffle)(normal(3, 3)), shuffle(normal(3, 3)), strict=True):
+        np.testing.assert_array_equal(found, wanted)
+
+
 def test_threads_share_a_function():
     fast, inputs = jit(block), [normal(40, 64, seed=seed) for seed in range(8)]
     wanted = [fast(x) for x in inputs]
