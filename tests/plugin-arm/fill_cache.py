@@ -20,6 +20,7 @@ with (
     patch.object(compiler, "host_triple", lambda: triple),
     patch.object(compiler, "link", lambda name, code: 1),
     patch.object(Batch, "replay"),
+    patch.object(Batch, "relocatable", return_value=None),
     kp.using(backend := Arm(TIERS[tier])),
 ):
     for case in CASES:

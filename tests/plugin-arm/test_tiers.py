@@ -37,7 +37,7 @@ def product(tier, format, rows, **options):
 @pytest.mark.parametrize("tier", INSTRUCTIONS)
 @pytest.mark.parametrize("format", ["q4_0", "q8_0"])
 def test_quantized_products_compile_to_the_tier_s_own_instructions(tier, format):
-    for rows, wanted in zip((1, 9), INSTRUCTIONS[tier], strict=True):
+    for rows, wanted in zip((1, 20), INSTRUCTIONS[tier], strict=True):
         text = product(tier, format, rows)
         assert re.search(wanted, text)
         assert "\tbl\t" not in text
@@ -48,7 +48,7 @@ def test_quantized_products_compile_to_the_tier_s_own_instructions(tier, format)
     ("tier", "wanted"), [("neon", r"fmla\tv.*\.s\[3\]"), ("sve512", r"fmla\tz\d+\.s")]
 )
 def test_float16_weights_are_summed_in_float32(tier, wanted):
-    text = product(tier, "f16", 9)
+    text = product(tier, "f16", 20)
     assert re.search(wanted, text)
     assert not re.search(r"fm(la|ad)\t\w+\.8?h", text)
 
@@ -62,7 +62,7 @@ def test_half_arithmetic_serves_single_operations_where_there_is_any():
 
 
 def test_macos_keeps_its_reserved_register():
-    text = product("i8mm", "q4_0", 9, triple="arm64-apple-macos")
+    text = product("i8mm", "q4_0", 20, triple="arm64-apple-macos")
     assert "smmla" in text
     assert not re.search(r"\b[xw]18\b", text)
 
