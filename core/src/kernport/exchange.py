@@ -1,6 +1,7 @@
 """Other libraries' arrays as NumPy's, without a copy."""
 
 import ctypes
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -50,4 +51,8 @@ def to_numpy(value: Any) -> NDArray[Any]:
         export = _Export(value)
         if not export.is_bfloat:
             raise
-        return np.from_dlpack(export).view(as_dtype("bfloat16"))
+        # NumPy takes an unversioned export as read-only, though producers refuse to give one so.
+        bits = np.from_dlpack(export)
+        writable = {**bits.__array_interface__, "data": (bits.ctypes.data, False)}
+        holder: Any = SimpleNamespace(__array_interface__=writable, owner=bits)
+        return np.asarray(holder).view(as_dtype("bfloat16"))
