@@ -9,8 +9,8 @@ unexport MODEL PROMPT
 
 BIN := .venv/bin
 PROJECTS := $(wildcard core/pyproject.toml plugins/*/pyproject.toml plugin-*/pyproject.toml)
-# It needs a cross-compiler to build, which only the tests and the RISC-V wheel should pay for.
-CROSS := plugin-rvv/pyproject.toml
+# One needs a cross-compiler and the other Triton, which `make run` should not pay for.
+EXTRA := plugin-rvv/pyproject.toml plugin-gpu/pyproject.toml
 
 .PHONY: run test test-slow rvv-wheel lint
 
@@ -24,9 +24,9 @@ test-slow: .venv/group-test .venv/group-peers .emulators/unpacked
 	$(BIN)/pytest -m slow
 
 rvv-wheel: .venv/installed
-	$(BIN)/pip wheel --no-deps --wheel-dir dist ./$(dir $(CROSS))
+	$(BIN)/pip wheel --no-deps --wheel-dir dist ./plugin-rvv
 
-lint: .venv/group-lint
+lint: .venv/group-lint .venv/group-test
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -37,14 +37,14 @@ lint: .venv/group-lint
 .venv/installed: $(PROJECTS)
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet 'pip>=25.1'
-	$(BIN)/pip install --quiet $(addprefix --editable ./,$(dir $(filter-out $(CROSS),$(PROJECTS))))
+	$(BIN)/pip install --quiet $(addprefix --editable ./,$(dir $(filter-out $(EXTRA),$(PROJECTS))))
 	@touch $@
 
-.venv/cross: .venv/installed
-	$(BIN)/pip install --quiet --no-deps --editable ./$(dir $(CROSS))
+.venv/extra: .venv/installed
+	$(BIN)/pip install --quiet --no-deps $(addprefix --editable ./,$(dir $(EXTRA)))
 	@touch $@
 
-.venv/group-%: .venv/cross pyproject.toml
+.venv/group-%: .venv/extra pyproject.toml
 	$(BIN)/pip install --quiet --group $*
 	@touch $@
 

@@ -1,0 +1,1 @@
+"""Triton kernels for GPUs, launched through the driver of each vendor."""
