@@ -1,7 +1,7 @@
 """A model as its files describe it, in the same terms whatever their format."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +12,7 @@ import kernport as kp
 from kernport_llm.rope import Rope
 
 if TYPE_CHECKING:
+    from kernport_llm.families import Network
     from kernport_llm.text.tokenizer import Tokenizer
 
 
@@ -55,11 +56,20 @@ class Tensors:
 
     def __init__(self, path: Path, tensors: Mapping[str, Tensor]) -> None:
         self._path = path
+        self._listing = list(tensors.values())
         self._left = dict(tensors)
         self.quantize: str | None = None  # the format to convert matrices to
 
     def __contains__(self, name: str) -> bool:
         return name in self._left
+
+    def listing(self) -> list[Tensor]:
+        """Every tensor as it is stored, whether or not it has been handed out."""
+        return list(self._listing)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(tensor.data.nbytes for tensor in self._listing)
 
     def matrix(self, name: str, rows: int, columns: int) -> kp.Weights:
         tensor = self._take(name, (rows, columns))
@@ -102,3 +112,13 @@ class Checkpoint:
     tensors: Tensors
     end_ids: frozenset[int]
     build_tokenizer: Callable[[], "Tokenizer"]
+    #: The publisher's choice of temperature, top_k, top_p, min_p and repetition_penalty, if any.
+    sampling: Mapping[str, float] = field(default_factory=dict)
+
+    def build_network(self) -> "Network":
+        """This takes the tensors, so it can be done once."""
+        from kernport_llm.families import FAMILIES
+
+        network = FAMILIES[self.config.family](self.config, self.tensors)
+        self.tensors.refuse_leftovers()
+        return network

@@ -9,6 +9,7 @@ from kernport_llm import rope
 from kernport_llm.checkpoint import Checkpoint, Config, Tensor, Tensors
 from kernport_llm.families import known_family
 from kernport_llm.files.safetensors import read_safetensors
+from kernport_llm.files.sampling import sampling_from_folder
 from kernport_llm.files.settings import Settings
 
 if TYPE_CHECKING:
@@ -54,7 +55,10 @@ def open_folder(folder: Path) -> Checkpoint:
 
         return tokenizer_from_folder(folder)
 
-    return Checkpoint(config, tensors, _end_ids(folder), build_tokenizer)
+    generation = Settings.from_json(folder / "generation_config.json", optional=True)
+    return Checkpoint(
+        config, tensors, _end_ids(folder), build_tokenizer, sampling_from_folder(generation)
+    )
 
 
 def read_config(path: Path) -> Config:

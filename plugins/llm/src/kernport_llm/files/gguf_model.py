@@ -10,6 +10,7 @@ from kernport_llm import rope
 from kernport_llm.checkpoint import Checkpoint, Config, Tensors
 from kernport_llm.families import known_family
 from kernport_llm.files.gguf import TokenType, read_gguf
+from kernport_llm.files.sampling import sampling_from_gguf
 from kernport_llm.files.settings import Settings
 
 if TYPE_CHECKING:
@@ -18,7 +19,9 @@ if TYPE_CHECKING:
 # Converters record one end token where a model may have several, so the rest go by name.
 _END_TOKENS = frozenset(
     {"</s>", "<|end_of_text|>", "<|endoftext|>", "<|eom_id|>", "<|eot_id|>", "<|im_end|>"}
+    | {"<eos>", "<end_of_turn>", "<|end|>"}
 )
+_GLM_END_TOKENS = frozenset({"<|user|>", "<|observation|>"})  # It ends a turn by starting the next.
 
 
 def open_gguf(path: Path) -> Checkpoint:
@@ -41,7 +44,8 @@ def open_gguf(path: Path) -> Checkpoint:
 
         return tokenizer_from_gguf(metadata)
 
-    return Checkpoint(config, tensors, _end_ids(metadata.under("tokenizer.ggml.")), build_tokenizer)
+    end_ids = _end_ids(family, metadata.under("tokenizer.ggml."))
+    return Checkpoint(config, tensors, end_ids, build_tokenizer, sampling_from_gguf(metadata))
 
 
 def _config(family: str, settings: Settings, tensors: Tensors, vocabulary: int) -> Config:
@@ -93,15 +97,16 @@ def _rope(settings: Settings, tensors: Tensors, width: int) -> rope.Rope:
     return rope.Rope(width, settings.number("rope.freq_base", 10_000), scaling, interleaved=True)
 
 
-def _end_ids(settings: Settings) -> frozenset[int]:
+def _end_ids(family: str, settings: Settings) -> frozenset[int]:
     ids = {id for role in ("eos", "eot", "eom") for id in settings.ids(f"{role}_token_id")}
     if "tokens" in settings and "token_type" in settings:
+        names = _END_TOKENS | _GLM_END_TOKENS if "glm" in family else _END_TOKENS
         pairs = zip(
             settings.list_of("tokens", str), settings.list_of("token_type", int), strict=False
         )
         ids |= {
             id
             for id, (token, kind) in enumerate(pairs)
-            if token in _END_TOKENS and kind == TokenType.CONTROL
+            if token in names and kind == TokenType.CONTROL
         }
     return frozenset(ids)
