@@ -10,6 +10,6 @@ if TYPE_CHECKING:
 
 @kp.hookimpl
 def kernport_commands() -> "list[click.Command]":
-    from kernport_llm.commands import generate
+    from kernport_llm.commands import COMMANDS
 
-    return [generate]
+    return COMMANDS

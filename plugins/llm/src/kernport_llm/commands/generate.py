@@ -1,4 +1,4 @@
-"""The command line for language models."""
+"""`kernport generate`: one answer to one prompt."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
@@ -7,20 +7,19 @@ from time import perf_counter
 import click
 
 import kernport as kp
+from kernport_llm.commands.common import load_options, model_argument
 from kernport_llm.sampling import MAX_TOKENS
 
 
 @click.command()
-@click.argument("source", metavar="MODEL")
+@model_argument
 @click.argument("prompt")
 @click.option("--max-tokens", default=MAX_TOKENS, show_default=True, help="The longest answer.")
 @click.option("--temperature", default=0.0, show_default=True, help="0 takes the likeliest token.")
 @click.option("--top-k", type=int, help="Sample from this many of the likeliest tokens.")
 @click.option("--top-p", default=1.0, help="Sample from the likeliest tokens with this mass.")
 @click.option("--seed", type=int, help="Make sampling repeatable.")
-@click.option("--quantize", metavar="FORMAT", help="Convert the weights, to q4_0 for instance.")
-@click.option("--context", type=int, help="The most tokens in prompt and answer together.")
-@click.option("--device", default="cpu", show_default=True, help="Where the model runs.")
+@load_options
 @click.option("--raw", is_flag=True, help="Continue PROMPT as it is, without the chat template.")
 @click.option("--profile", is_flag=True, help="Time each operation, and print a table at the end.")
 def generate(

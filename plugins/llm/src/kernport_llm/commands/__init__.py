@@ -1,0 +1,5 @@
+"""The command line for language models."""
+
+from kernport_llm.commands.generate import generate
+
+COMMANDS = [generate]

@@ -1,0 +1,55 @@
+"""What several commands share."""
+
+import io
+from collections.abc import Callable
+from typing import Any, BinaryIO, TypeVar
+
+import click
+
+import kernport as kp
+
+LARGEST_TEXT = 64 << 20  # bytes
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+
+def _together(*decorators: Callable[[Any], Any]) -> Callable[[_Command], _Command]:
+    def decorate(command: _Command) -> _Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+model_argument = click.argument("source", metavar="MODEL")
+
+#: The keywords of `Model.load`.
+load_options = _together(
+    click.option("--quantize", metavar="FORMAT", help="Convert the weights, to q4_0 for instance."),
+    click.option("--context", type=int, help="The most tokens in one sequence."),
+    click.option("--device", default="cpu", show_default=True, help="Where the model runs."),
+)
+
+encoding_option = click.option(
+    "--encoding", default="utf-8", show_default=True, help="Of text that has no byte order mark."
+)
+
+
+def read_text(file: BinaryIO, encoding: str = "utf-8") -> str:
+    """The text in a file or pipe, as `click.File("rb")` opens it, with every line end as LF."""
+    import webencodings
+
+    name, data = getattr(file, "name", "the input"), file.read(LARGEST_TEXT + 1)
+    if len(data) > LARGEST_TEXT:
+        raise kp.InvalidArgument(f"{name} is larger than the limit of {LARGEST_TEXT >> 20} MiB")
+    advice = "save it as UTF-8, or name its encoding, such as --encoding cp1252"
+    try:
+        text, _ = webencodings.decode(data, encoding, errors="strict")
+    except LookupError as error:
+        raise kp.InvalidArgument(f"unknown encoding {encoding!r}") from error
+    except UnicodeDecodeError as error:
+        raise kp.FormatError(f"{name}: {error}: {advice}") from error
+    if "\0" in text:
+        raise kp.FormatError(f"{name} holds NUL bytes, so it is not {encoding} text: {advice}")
+    return io.StringIO(text, newline=None).read()
