@@ -20,7 +20,7 @@ run: .venv/installed
 test: .venv/group-test
 	$(BIN)/pytest
 
-test-slow: .venv/group-test .venv/group-peers .emulators/unpacked
+test-slow: .venv/group-test .venv/group-peers .emulators/unpacked .llama-cpp/unpacked
 	$(BIN)/pytest -m slow
 
 rvv-wheel: .venv/installed
@@ -50,4 +50,8 @@ lint: .venv/group-lint .venv/group-test
 
 .emulators/unpacked: tools/make-emulators
 	tools/make-emulators .emulators
+	@touch $@
+
+.llama-cpp/unpacked: tools/make-llama-cpp
+	tools/make-llama-cpp .llama-cpp
 	@touch $@
