@@ -39,6 +39,10 @@ class Device(ABC):
     def synchronize(self) -> None:  # noqa: B027
         """Wait for all work launched so far, and raise any error that it met."""
 
+    def has_room(self, nbytes: int) -> bool:
+        """Whether it could take on so much more now. One that cannot tell is used only by name."""
+        return False
+
     def view(self, memory: Any, shape: Shape, dtype: DType, strides: Shape, offset: int) -> Array:
         """An array over allocated memory. Override it to hand out a subclass of `DeviceArray`."""
         return DeviceArray(memory, shape, dtype, strides, offset, self)
