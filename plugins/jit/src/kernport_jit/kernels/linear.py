@@ -9,7 +9,6 @@ import numpy as np
 
 import kernport as kp
 from kernport_jit.isa import Isa
-from kernport_jit.kernel import address_of
 from kernport_jit.kernels import products
 from kernport_jit.kernels.elementwise import copy, dense_rows, has_dense_rows
 from kernport_jit.kernels.finish import Finish
@@ -106,7 +105,7 @@ def multiply_integers(batch: Batch, x: kp.Array, w: kp.Array, out: kp.Array) -> 
                 )
                 packed = _pack(batch, packing, matrix.view(np.uint8), matrix.shape[1])
                 finish = Finish(out[entry]).add(out[entry] if start else None)
-                tile(batch, packing, Packed, rows, packed, _offsets(packed, packed), finish)
+                tile(batch, packing, Packed, rows, packed, _offsets(packed), finish)
 
 
 def tile(
@@ -233,12 +232,12 @@ def _panels(batch: Batch, weights: Sequence[kp.Weights]) -> tuple[kp.Array, kp.A
         return w.prepared(packing := _packing_of(batch, w), pack)
 
     matrices = [packed(w) for w in weights]
-    batch.keep(matrices)
-    return matrices[0], np.concatenate([_offsets(each, matrices[0]) for each in matrices])
+    offsets = [batch.distance(matrices[0], each) + _offsets(each) for each in matrices]
+    return matrices[0], np.concatenate(offsets)
 
 
-def _offsets(packed: kp.Array, origin: kp.Array) -> kp.Array:
-    return address_of(packed) - address_of(origin) + np.arange(len(packed)) * packed.strides[0]
+def _offsets(packed: kp.Array) -> kp.Array:
+    return np.arange(len(packed)) * packed.strides[0]
 
 
 def _pack(batch: Batch, packing: Packing, matrix: kp.Array, columns: int) -> kp.Array:

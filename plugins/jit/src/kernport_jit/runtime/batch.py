@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import kernport as kp
-from kernport_jit.kernel import Kernel, encode
+from kernport_jit.kernel import Kernel, address_of, encode
 from kernport_jit.library import Library
 from kernport_jit.runtime.relocation import Relocated
 from kernport_jit.runtime.scheduler import Launch
@@ -72,6 +72,14 @@ class Batch(kp.Recording):
     def keep(self, arrays: object) -> None:
         """Keep memory alive that a launch reaches other than through its arguments."""
         self._kept.append(arrays)
+
+    def distance(self, origin: kp.Array, constant: kp.Array) -> int:
+        """The bytes from one constant to another, which a launch may reach by way of the first.
+
+        Subtracting addresses would not do: an export moves the two apart.
+        """
+        self.keep(constant)
+        return address_of(constant) - address_of(origin)
 
     def temporary(self, shape: tuple[int, ...], dtype: Any) -> kp.Array:
         """Memory for the launches of the current operation. The next reuses it."""
