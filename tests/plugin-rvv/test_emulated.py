@@ -1,5 +1,6 @@
 """The wheel, built here and run in a riscv64 Python that has no LLVM."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 
@@ -39,7 +40,8 @@ def test_each_vector_length_conforms_and_runs_a_llama(reports, bits, zvfh):
     assert report.features == ["fp16"] * zvfh
     assert report.cases("failed") == []
     assert len(report.outcomes) >= 200
-    assert [each for each in report.cases("skipped") if "ml_dtypes" not in each[1]] == []
+    excuses = re.compile("ml_dtypes|arithmetic on integers")
+    assert [each for each in report.cases("skipped") if not excuses.search(each[1])] == []
     assert report.wrong_logits() == {}
     assert not report.imported_llvm
 

@@ -90,7 +90,8 @@ def _times(x: Array, w: Weights) -> Array:
     product = np.empty((*x.shape[:-1], w.shape[0]), x.dtype)
     step = max(1, _WEIGHTS_AT_ONCE // max(1, w.shape[1]))
     for start in range(0, w.shape[0], step):
-        product[..., start : start + step] = x @ w.decode(slice(start, start + step)).T
+        rows = w.decode(slice(start, start + step)).astype(x.dtype, copy=False)
+        product[..., start : start + step] = x @ rows.T
     return product
 
 

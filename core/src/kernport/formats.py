@@ -52,12 +52,15 @@ FORMATS = {
     ]
 }
 
+# Plain integers have no scale, so no model file stores weights as them.
+_KNOWN = FORMATS | {"i8": Format("i8", 24, 1, 1)}
+
 
 def find_format(name: str) -> Format:
     try:
-        return FORMATS[str(name).lower()]
+        return _KNOWN[str(name).lower()]
     except KeyError:
-        raise InvalidArgument(unknown("format", name, FORMATS)) from None
+        raise InvalidArgument(unknown("format", name, _KNOWN)) from None
 
 
 #: The formats that `gguf.quants` can write.

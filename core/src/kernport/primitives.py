@@ -31,7 +31,7 @@ _erf, _erfc = (np.vectorize(each, [np.float64]) for each in (math.erf, math.erfc
 
 _FROM_NUMPY = """
     add subtract multiply divide power minimum maximum negative absolute reciprocal sqrt exp log
-    sin cos tanh less less_equal greater greater_equal equal not_equal
+    rint floor sin cos tanh less less_equal greater greater_equal equal not_equal
 """
 
 PRIMITIVES = {

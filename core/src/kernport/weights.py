@@ -12,7 +12,7 @@ from kernport.formats import find_format
 
 T = TypeVar("T")
 
-_NUMPY_FORMATS = {"f32": np.float32, "f16": np.float16}
+_NUMPY_FORMATS = {"f32": np.float32, "f16": np.float16, "i8": np.int8}
 
 
 class Weights:

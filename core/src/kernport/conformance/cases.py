@@ -1,6 +1,7 @@
 """The table of cases. Sizes are odd on purpose, and straddle those at which kernels change."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -95,6 +96,20 @@ def _elementwise() -> Iterator[Case]:
     for dtype in FLOATS[1:]:
         yield Case("cast", floats(3, 77), dtype=dtype)
         yield Case("cast", floats(3, 77, dtype=dtype), dtype="float32", tolerance=FULL_PRECISION)
+
+
+def _integers() -> Iterator[Case]:
+    for dtype in "int8", "uint8", "int32", "int64":
+        x = integers(3, 67, stop=11, dtype=dtype)
+        yield from (Case(function, x, x) for function in ("multiply", "maximum", "less"))
+        yield Case("cast", x, dtype="float32")
+        yield Case("cast", integers(3, 67, stop=99, dtype="float32"), dtype=dtype)
+    flags = integers(3, 67, stop=2, dtype="bool")
+    yield from (Case(function, flags, flags) for function in ("add", "multiply", "equal"))
+    yield Case("cast", integers(131, start=-99, stop=99), dtype="int16")
+    yield Case("subtract", integers(131, stop=256, dtype="uint8"), floats(131))
+    halves = given([*np.arange(-7, 8) / 2, -0.3, 2**23 + 1, 1e10, np.inf, np.nan])
+    yield from (Case(function, halves, tolerance=0) for function in ("rint", "floor"))
 
 
 def _normalization() -> Iterator[Case]:
@@ -250,6 +265,9 @@ def _products() -> Iterator[Case]:
     yield Case("gemm", integers(2, 13, 77, **octets), integers(77, 35, **octets), tolerance=0)
     lowest = given(np.full((9, 2100), -128), "int8"), given(np.full((2100, 9), -128), "int8")
     yield Case("gemm", *lowest, tolerance=0, note="at full scale")
+    for rows, inputs in (1, 64), (19, 1100):
+        w = replace(integers(35, inputs, **octets), format="i8")
+        yield Case("linear", integers(rows, inputs, **octets), w, tolerance=0)
     for x in floats(40_001), floats(77, layout="flipped"), floats(77, dtype="float16"):
         yield from (Case(function, x) for function in ("nrm2", "asum", "iamax"))
         yield from (Case("axpy", 0.5, x, x), Case("scal", -3, x))
@@ -325,6 +343,7 @@ def _rows() -> Iterator[Case]:
 
 _GROUPS = (
     _elementwise,
+    _integers,
     _normalization,
     _along_axes,
     _linear,

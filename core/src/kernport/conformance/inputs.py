@@ -35,6 +35,8 @@ class Input:
     def draw_weights(self, rng: np.random.Generator) -> Weights:
         """For a format that cannot be written: random bytes, with small, finite scales."""
         format, (rows, columns) = find_format(str(self.format)), self.shape
+        if format.name == "i8":
+            return Weights("i8", (rows, columns), self.draw(rng))
         if format.name in WRITABLE:
             with using(FALLBACK):
                 return quantize(self.draw(rng), format.name)

@@ -14,6 +14,7 @@ less, less_equal, greater, greater_equal = np.less, np.less_equal, np.greater, n
 equal, not_equal, neg, abs, reciprocal = np.equal, np.not_equal, np.negative, np.abs, np.reciprocal
 sqrt, exp, log, sin, cos, tanh = np.sqrt, np.exp, np.log, np.sin, np.cos, np.tanh
 sum, mean, max, min, argmax = np.sum, np.mean, np.max, np.min, np.argmax
+rint, floor = np.rint, np.floor
 dot, nrm2, transpose = np.dot, np.linalg.norm, np.transpose
 gather_along, erf = np.take_along_axis, np.vectorize(math.erf)
 

@@ -15,7 +15,7 @@ from kernport.arguments import (
 )
 from kernport.devices import Array
 from kernport.dispatch import dispatch
-from kernport.dtypes import DType, floating, promote, scaled
+from kernport.dtypes import FLOAT32, DType, floating, promote, scaled
 from kernport.errors import DTypeError, InvalidArgument, ShapeError
 from kernport.expressions import Expression
 from kernport.operations.arithmetic import as_activation
@@ -36,8 +36,9 @@ def linear(
     """`activation(x @ w.T + bias) + residual` in one pass, where w is a matrix or `Weights`.
 
     With `Weights` the result has the dtype of x, and against block-quantized ones a backend may
-    round x to int8 with one scale to 32 values. The activation is "relu", "sigmoid", "tanh",
-    "softplus", "silu", "gelu", "gelu_tanh", or an `Expression` of one input.
+    round x to int8 with one scale to 32 values. int8 against "i8" weights sums exactly, to int32.
+    The activation is "relu", "sigmoid", "tanh", "softplus", "silu", "gelu", "gelu_tanh", or an
+    `Expression` of one input.
     """
     x, w = _input_and_matrices("linear", x, w)
     shape, dtype = (*x.shape[:-1], w.shape[0]), _linear_dtype(x, w)
@@ -46,7 +47,7 @@ def linear(
     if residual is not None and (residual := as_array("residual", residual)).shape != shape:
         raise ShapeError(f"residual has shape {residual.shape}, but the result has shape {shape}")
     if bias is not None or activation is not None or residual is not None:
-        dtype = floating(dtype)
+        dtype = FLOAT32 if dtype == np.int32 and isinstance(w, Weights) else floating(dtype)
     arguments = x, w, bias, as_activation(activation), residual
     return dispatch("linear", arguments, shape, dtype, out, updatable=(residual,))
 
@@ -163,7 +164,9 @@ def _input_and_matrices(name: str, x: Any, *matrices: Any) -> list[Any]:
 
 
 def _linear_dtype(x: Array, w: Array | Weights) -> DType:
-    return floating(x.dtype) if isinstance(w, Weights) else promote(x.dtype, w.dtype)
+    if not isinstance(w, Weights):
+        return promote(x.dtype, w.dtype)
+    return np.dtype(np.int32) if w.format == "i8" and x.dtype == np.int8 else floating(x.dtype)
 
 
 def _check_inner(name: str, left: Array, right: Array, inner: int) -> None:

@@ -1,11 +1,18 @@
 """Which calls the kernels cannot take, and why."""
 
 import kernport as kp
+from kernport.primitives import weak
 from kernport_jit.kernels import elementwise, phases, quantize, scores, top_k
 from kernport_jit.kernels.formats import FORMATS
 
 _FLOATS = {"float32", "float16", "bfloat16"}
+_INTEGERS = {f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)}
+_EXACT_AS_FLOATS = {"bool", "int8", "uint8", "int16", "uint16", *_FLOATS}
 _INDICES = {"int32", "int64"}
+_CLOSED_ON_INTEGERS = {
+    *("add", "subtract", "multiply", "negative", "absolute", "minimum", "maximum", "where"),
+    *("less", "less_equal", "greater", "greater_equal", "equal", "not_equal"),
+}
 
 #: For operations that take indices or a mask, the places of those among the arguments.
 _INDEX_AT = {
@@ -39,10 +46,33 @@ def _lack_of_dtype(call: kp.Call) -> str | None:
         return None
     if name == "gemm" and dtypes == ["int8", "int8", "int32"] and arguments[3] == 1:
         return None
-    takes_booleans = name == "elementwise" and _FLOATS & set(dtypes)
-    if takes_booleans or (name == "attention" and "bool" not in dtypes[:3]):
+    if any(isinstance(x, kp.Weights) and x.format == "i8" for x in arguments):
+        exact = name == "linear" and dtypes[0] == "int8" and {*dtypes[1:]} <= {"int32", *_FLOATS}
+        return None if exact else "i8 weights have a kernel only for linear on int8"
+    if name in ("copy", "elementwise"):
+        expression = arguments[0] if name == "elementwise" else elementwise.IDENTITY
+        dtypes = [] if _evaluates(expression, dtypes[:-1], dtypes[-1]) else dtypes
+    if name == "attention" and "bool" not in dtypes[:3]:
         dtypes = [dtype for dtype in dtypes if dtype != "bool"]
     return next((f"there is no kernel for {each}" for each in dtypes if each not in _FLOATS), None)
+
+
+def _evaluates(expression: kp.Expression, inputs: list[str], result: str) -> bool:
+    """Whether one kind of number, float32 or the arrays' one integer type, gives NumPy's answer."""
+    numbers = {*inputs, result} - {"bool"}
+    if not numbers <= _FLOATS | _INTEGERS:
+        return False
+    if result in _FLOATS:
+        return True
+    if numbers & _FLOATS:
+        return result != "uint64" and {*inputs} <= _EXACT_AS_FLOATS
+    if expression is elementwise.IDENTITY:
+        return True
+    return len(numbers) <= 1 and expression.evaluate(
+        [True] * expression.arity,
+        lambda constant: isinstance(weak(constant), int),
+        lambda name, *whole: name in _CLOSED_ON_INTEGERS and all(whole),
+    )
 
 
 def _lack_of_room(call: kp.Call) -> str | None:

@@ -250,5 +250,5 @@ INT8 = Int8()
 _BLOCKS = Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS, MXFP4
 
 #: Every format that has kernels. A plain one is its element's type.
-FORMATS: dict[str, BlockFormat | Type] = {"f32": f32, "f16": f16, "bf16": bf16}
+FORMATS: dict[str, BlockFormat | Type] = {"f32": f32, "f16": f16, "bf16": bf16, "i8": INT8}
 FORMATS |= {format.__name__.lower(): format() for format in _BLOCKS}

@@ -12,14 +12,19 @@ from kernport_jit.language import (
     Operand,
     Pointer,
     Span,
+    Type,
     Value,
     constant,
     f32,
+    floor,
     functions,
     i32,
+    i64,
     largest,
+    rint,
     smallest,
     sqrt,
+    u32,
     where,
 )
 
@@ -32,6 +37,8 @@ PRIMITIVES: dict[str, Callable[..., Value]] = {
     "absolute": abs,
     "reciprocal": lambda x: 1.0 / x,
     "sqrt": sqrt,
+    "rint": rint,
+    "floor": floor,
     "minimum": smallest,
     "maximum": largest,
     "less": operator.lt,
@@ -60,21 +67,35 @@ PRIMITIVES: dict[str, Callable[..., Value]] = {
     },
 }
 
+#: What NumPy's arithmetic means for truth values.
+_LOGIC: dict[str, Callable[..., Value]] = {
+    **dict.fromkeys(["add", "maximum"], operator.or_),
+    **dict.fromkeys(["multiply", "minimum"], operator.and_),
+}
 
-def apply(name: str, *operands: Value) -> Value:
+
+def apply(name: str, *operands: Value, number: Type = f32) -> Value:
     """Truth values stay masks until arithmetic needs them as numbers."""
+    if name in _LOGIC and all(x.type.kind == "bool" for x in operands):
+        return _LOGIC[name](*operands)
     conditions = int(name == "where")
-    return PRIMITIVES[name](
-        *map(as_mask, operands[:conditions]), *map(as_number, operands[conditions:])
-    )
+    numbers = (as_number(x, number) for x in operands[conditions:])
+    return PRIMITIVES[name](*map(as_mask, operands[:conditions]), *numbers)
 
 
 def as_mask(x: Value) -> Value:
     return x if x.type.kind == "bool" else x != 0
 
 
-def as_number(x: Value) -> Value:
-    return where(x, 1.0, 0.0) if x.type.kind == "bool" else x
+def as_number(x: Value, number: Type = f32) -> Value:
+    """A float is cut to an integer, which wraps. One too large to cut gives the lowest there is."""
+    if x.type.kind == "bool":
+        return where(x, constant(number, 1), 0)
+    if x.type.kind == "float" and number.is_integer:
+        wide = i64 if number.bits == 64 or number == u32 else i32
+        limit = 2.0 ** (wide.bits - 1)
+        x = where(abs(x) < limit, x, -limit).to(wide)
+    return x.to(number)
 
 
 class Walk(Enum):
@@ -131,9 +152,16 @@ class ResultRow:
         """Values that the kernel has computed come before the arrays among the inputs."""
         expression, walks, booleans = self._formula
         *inputs, out = self._starts
-        values = [each.to(i32) if out.element == i32 else each for each in computed]
+        elements = [x.element for x, flag in zip(self._starts, booleans, strict=True) if not flag]
+        number = elements[0] if elements and all(each.is_integer for each in elements) else f32
+        values = [as_number(each, number) for each in computed]
         for start, walk, boolean in zip(inputs, walks, booleans, strict=False):
             value = start[0].repeat(span.lanes) if walk is Walk.REPEATED else start[span]
-            values.append(value != 0 if boolean else value)
-        result = expression.evaluate(values, partial(constant, f32.times(span.lanes)), apply)
-        out[span] = as_mask(result).to(out.element) if booleans[-1] else as_number(result)
+            values.append(value != 0 if boolean else as_number(value, number))
+
+        def spread(x: float) -> Value:
+            return constant(number.times(span.lanes), int(x) if number.is_integer else x)
+
+        result = expression.evaluate(values, spread, partial(apply, number=number))
+        result = as_mask(result) if booleans[-1] else result
+        out[span] = as_number(result, out.element if out.element.is_integer else f32)

@@ -10,7 +10,7 @@ import numpy as np
 import kernport as kp
 from kernport_jit.isa import Isa
 from kernport_jit.kernels import products
-from kernport_jit.kernels.elementwise import copy, dense_rows, has_dense_rows
+from kernport_jit.kernels.elementwise import IDENTITY, copy, dense_rows, has_dense_rows
 from kernport_jit.kernels.finish import Finish
 from kernport_jit.kernels.formats import FORMATS, GROUP, INT8, BlockFormat
 from kernport_jit.kernels.indices import as_words
@@ -37,10 +37,12 @@ def packing_for(isa: Isa, kind: BlockFormat | Type) -> Packing:
 
 def linear(batch: Batch, x: kp.Array, w: kp.Array | kp.Weights, finish: Finish) -> None:
     x, finish = (x, finish) if x.ndim > 1 else (x[None], finish.view(lambda each: each[None]))
-    if isinstance(w, kp.Weights):
-        _by_weights(batch, x, [w], finish)
-    else:
+    if not isinstance(w, kp.Weights):
         multiply(batch, x, w, finish)
+    elif w.format == "i8":
+        _by_integer_weights(batch, x, w, finish)
+    else:
+        _by_weights(batch, x, [w], finish)
 
 
 def shared_linear(batch: Batch, x: kp.Array, weights: Sequence[kp.Weights], out: kp.Array) -> None:
@@ -176,6 +178,27 @@ def _by_weights(batch: Batch, x: kp.Array, weights: Sequence[kp.Weights], finish
     tile(batch, packing, Packed, x, np.broadcast_to(w, x.shape[:-2] + w.shape), offsets, finish)
 
 
+def _by_integer_weights(batch: Batch, x: kp.Array, w: kp.Weights, finish: Finish) -> None:
+    if w.shape[1] <= _EXACT_COLUMNS and w.shape[1] % GROUP == 0:
+        _by_weights(batch, x, [w], finish)
+        return
+
+    def piece(start: int) -> kp.Weights:
+        data = w.data[:, start : start + _EXACT_COLUMNS]
+        data = np.pad(data, [(0, 0), (0, -data.shape[1] % GROUP)])
+        return kp.Weights("i8", (len(data), data.shape[1]), data)
+
+    starts = range(0, w.shape[1], _EXACT_COLUMNS)
+    pieces = w.prepared(_EXACT_COLUMNS, lambda: [*map(piece, starts)])
+    is_last = finish.expression is IDENTITY and finish.out.dtype == np.int32
+    sums = finish.out if is_last else batch.temporary(finish.out.shape, np.int32)
+    for start, each in zip(starts, pieces, strict=True):
+        rows = _whole_groups(batch, x[..., start : start + _EXACT_COLUMNS])
+        _by_weights(batch, rows, [each], Finish(sums).add(sums if start else None))
+    if not is_last:
+        finish.apply(batch, sums)
+
+
 def _merges(finish: Finish) -> bool:
     """Whether the stack and the rows can become one axis."""
     return all(
@@ -248,10 +271,10 @@ def _pack(batch: Batch, packing: Packing, matrix: kp.Array, columns: int) -> kp.
 
 
 def _whole_groups(batch: Batch, x: kp.Array) -> kp.Array:
-    rows, columns = x.shape
+    *rows, columns = x.shape
     if columns % GROUP == 0:
         return dense_rows(batch, x)
-    padded = batch.temporary((rows, columns + -columns % GROUP), x.dtype)
-    copy(batch, x, padded[:, :columns])
-    copy(batch, np.zeros((), x.dtype), padded[:, columns:])
+    padded = batch.temporary((*rows, columns + -columns % GROUP), x.dtype)
+    copy(batch, x, padded[..., :columns])
+    copy(batch, np.zeros((), x.dtype), padded[..., columns:])
     return padded

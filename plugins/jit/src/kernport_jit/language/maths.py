@@ -62,6 +62,17 @@ def round_to_int(x: Value) -> Value:
     return (x + ROUNDER).view(i32) - ROUNDER_BITS
 
 
+def rint(x: Value) -> Value:
+    """The nearest whole number, ties to even."""
+    size = abs(x)
+    return flip_sign(where(size < 2.0**23, size + 2.0**23 - 2.0**23, size), x)
+
+
+def floor(x: Value) -> Value:
+    nearest = rint(x)
+    return where(nearest > x, nearest - 1.0, nearest)
+
+
 def clamp(x: Value, low: float, high: float) -> Value:
     """NaN stays NaN."""
     return minimum(high, maximum(low, x))

@@ -20,6 +20,10 @@ class Type(NamedTuple):
         """In bytes."""
         return self.bits * self.lanes // 8
 
+    @property
+    def is_integer(self) -> bool:
+        return self.kind in ("int", "uint")
+
     def __repr__(self) -> str:
         return f"{self.kind}{self.bits}" + f"x{self.lanes}" * (self.lanes > 1)
 

@@ -14,6 +14,7 @@ import numpy as np
 import kernport as kp
 from kernport.primitives import PRIMITIVES
 from kernport_jit.kernel import Kernel, encode
+from kernport_jit.kernels.elementwise import IDENTITY
 from kernport_jit.kernels.formulas import Walk, apply, as_mask, as_number
 from kernport_jit.language import (
     Array,
@@ -111,11 +112,15 @@ def _apply(
     function: Callable[..., Value], inputs: list[Pointer], out: Pointer, count: Value
 ) -> None:
     for span in spans(count):
-        out[span] = as_number(function(*(x[span] for x in inputs)))
+        result = function(*(x[span] for x in inputs))
+        out[span] = result if result.type.is_integer else as_number(result)
 
 
 def launch_chain(batch: Batch, cost: float, expression: kp.Expression, *arrays: kp.Array) -> None:
     """The arrays have one shape, and the last of them is the result."""
+    copies_bits = expression is IDENTITY and arrays[0].dtype == arrays[1].dtype
+    if not copies_bits and any(array.dtype.kind in "iu" for array in arrays):
+        raise kp.Unsupported("no kernel was built for arithmetic on integers")
     if arrays[-1].dtype == np.uint64:
         arrays = tuple(array[..., None].view(np.uint32) for array in arrays)
     *inputs, out = arrays
