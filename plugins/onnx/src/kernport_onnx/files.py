@@ -1,0 +1,108 @@
+"""A model's file and those of its external data, mapped into memory."""
+
+import mmap
+import os
+from pathlib import Path, PureWindowsPath
+from typing import Any, TypeAlias
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
+from onnx import ModelProto, SparseTensorProto, TensorProto, helper, numpy_helper
+
+import kernport as kp
+from kernport.dtypes import is_real
+from kernport_onnx.wire import OWN_FILE, parse_model
+
+Source: TypeAlias = str | os.PathLike[str] | bytes | ModelProto
+
+
+class ModelFile:
+    """The model's message, and its tensors as read-only arrays."""
+
+    def __init__(self, source: Source) -> None:
+        if isinstance(source, ModelProto):
+            source = source.SerializeToString()
+        if not isinstance(source, str | os.PathLike | bytes):
+            raise kp.DTypeError(f"a model is a path or bytes, not {type(source).__name__}")
+        self._path = None if isinstance(source, bytes) else Path(source).absolute()
+        self._contents = {OWN_FILE: source if isinstance(source, bytes) else _map(Path(source))}
+        name = "the data" if isinstance(source, bytes) else source
+        try:
+            self.model = parse_model(memoryview(self._contents[OWN_FILE]))
+        except (DecodeError, ValueError) as error:
+            raise kp.FormatError(f"{name} is damaged, or is no ONNX model: {error}") from None
+        if not (self.model.graph.output and self.model.opset_import):
+            raise kp.FormatError(f"{name} is no whole ONNX model: it lacks outputs or an opset")
+
+    def array(self, tensor: TensorProto | SparseTensorProto) -> NDArray[Any]:
+        name = tensor.name if isinstance(tensor, TensorProto) else tensor.values.name
+        try:
+            if any(size < 0 for size in tensor.dims):
+                raise ValueError(f"its shape is {list(tensor.dims)}")
+            array = self._dense(tensor) if isinstance(tensor, TensorProto) else self._sparse(tensor)
+        except kp.KernportError as error:
+            raise type(error)(f"tensor {name!r}: {error}") from None
+        except (ValueError, TypeError, LookupError, MemoryError) as error:
+            raise kp.FormatError(f"tensor {name!r} is damaged: {error}") from None
+        array.flags.writeable = False
+        return array
+
+    def release(self) -> None:
+        """Give back the pages that were read. Any that is touched again returns from its file."""
+        for contents in self._contents.values():
+            if isinstance(contents, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+                contents.madvise(mmap.MADV_DONTNEED)
+
+    def _dense(self, tensor: TensorProto) -> NDArray[Any]:
+        if not tensor.external_data:
+            return numpy_helper.to_array(tensor)
+        data = self._external({entry.key: entry.value for entry in tensor.external_data})
+        dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
+        if is_real(dtype):
+            return np.require(np.frombuffer(data, dtype).reshape(tensor.dims), requirements="A")
+        packed = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=bytes(data))
+        return numpy_helper.to_array(packed)
+
+    def _sparse(self, tensor: SparseTensorProto) -> NDArray[Any]:
+        values, indices = self._dense(tensor.values), self._dense(tensor.indices)
+        array = np.zeros(tensor.dims, values.dtype)
+        array.put(
+            indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), array.shape),
+            values,
+        )
+        return array
+
+    def _external(self, place: dict[str, str]) -> memoryview:
+        if (location := place["location"]) not in self._contents:
+            self._contents[location] = _map(self._beside(location))
+        contents = memoryview(self._contents[location])
+        start = int(place.get("offset", 0))
+        stop = start + int(place["length"]) if "length" in place else len(contents)
+        if not 0 <= start <= stop <= len(contents):
+            raise kp.FormatError(
+                f"it needs bytes {start} to {stop} of {location}, which has {len(contents)}"
+            )
+        return contents[start:stop]
+
+    def _beside(self, location: str) -> Path:
+        """A model may read only from its own folder, or from that to which it is itself a link."""
+        if self._path is None:
+            raise kp.FileError(f"its data is in {location}, so the model must be given by its path")
+        written = PureWindowsPath(location)  # Which knows both kinds of separator and of root.
+        if not (written.anchor or ".." in written.parts):
+            path = Path(os.path.realpath(self._path.parent / location))
+            homes = self._path.parent.resolve(), self._path.resolve().parent
+            if any(map(path.is_relative_to, homes)):
+                return path
+        raise kp.FormatError(f"its data is in {location}, outside the model's folder")
+
+
+def _map(path: Path) -> mmap.mmap | bytes:
+    try:
+        with path.open("rb") as file:
+            if not os.fstat(file.fileno()).st_size:  # Empty, or a pipe.
+                return file.read()
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    except OSError as error:
+        raise kp.FileError(f"cannot read {path}: {error.strerror}") from None

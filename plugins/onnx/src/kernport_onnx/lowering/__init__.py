@@ -1,0 +1,16 @@
+"""ONNX operators in terms of kernport's operations. They are plain: the graph's passes fuse."""
+
+from kernport_onnx.lowering import (  # noqa: F401  Each registers its operators.
+    creation,
+    elementwise,
+    images,
+    indexing,
+    normalization,
+    products,
+    quantization,
+    reductions,
+    reshaping,
+)
+from kernport_onnx.lowering.registry import LOWERINGS, Declined, Lowering
+
+__all__ = ["LOWERINGS", "Declined", "Lowering"]

@@ -1,0 +1,191 @@
+"""Operators that compute each element from those in the same place."""
+
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+import kernport as kp
+from kernport import Array, Expression
+from kernport.dtypes import DType, is_float, widened
+from kernport_onnx.lowering.arrays import as_type, constant, full, numeric_dtype
+from kernport_onnx.lowering.registry import decline_if, lowers
+from kernport_onnx.nodes import Node
+
+X, Y = map(Expression.input, range(2))
+where, less, greater = (partial(Expression, name) for name in ("where", "less", "greater"))
+
+_DIRECT: dict[str, Callable[..., Array]] = {
+    "Abs": kp.abs,
+    "Add": kp.add,
+    "And": kp.minimum,
+    "Cos": kp.cos,
+    "Equal": kp.equal,
+    "Exp": kp.exp,
+    "Greater": kp.greater,
+    "GreaterOrEqual": kp.greater_equal,
+    "Less": kp.less,
+    "LessOrEqual": kp.less_equal,
+    "Log": kp.log,
+    "Mul": kp.multiply,
+    "Neg": kp.neg,
+    "Or": kp.maximum,
+    "PRelu": kp.leaky_relu,
+    "Reciprocal": kp.reciprocal,
+    "Relu": kp.relu,
+    "Sigmoid": kp.sigmoid,
+    "Sin": kp.sin,
+    "Softplus": kp.softplus,
+    "Sqrt": kp.sqrt,
+    "Sub": kp.subtract,
+    "Tanh": kp.tanh,
+    "Where": kp.where,
+    "Xor": kp.not_equal,
+}
+
+
+def clamped(x: Expression, low: float, high: float) -> Expression:
+    return Expression("minimum", Expression("maximum", x, low), high)
+
+
+def nearest(x: Expression, dtype: DType) -> Expression:
+    """The nearest whole number, and of two the even one, which is how a large sum is rounded."""
+    whole = 2.0 ** np.finfo(widened(dtype)).nmant
+    size = Expression("absolute", x)
+    rounded = (size + whole) - whole
+    return where(less(size, whole), where(less(x, 0), -rounded, rounded), x)
+
+
+def _floor(x: Expression, dtype: DType) -> Expression:
+    near = nearest(x, dtype)
+    return where(greater(near, x), near - 1, near)
+
+
+def _hard_sigmoid(alpha: float, beta: float) -> Expression:
+    return clamped(X * alpha + beta, 0, 1)
+
+
+def _elu(alpha: float) -> Expression:
+    return where(less(X, 0), (Expression("exp", X) - 1) * alpha, X)
+
+
+_FORMULAS: dict[str, Callable[[DType], Expression]] = {
+    "Ceil": lambda dtype: -_floor(-X, dtype),
+    "Erf": lambda _: Expression("erf", X),
+    "Floor": partial(_floor, X),
+    "HardSwish": lambda _: X * _hard_sigmoid(1 / 6, 0.5),
+    "IsNaN": lambda _: Expression("not_equal", X, X),
+    "Mish": lambda _: X * Expression("tanh", Expression("softplus", X)),
+    "Round": partial(nearest, X),
+    "Sign": lambda _: where(greater(X, 0), 1, where(less(X, 0), -1, X)),
+    "Softsign": lambda _: X / (1 + Expression("absolute", X)),
+    "Tan": lambda _: Expression("sin", X) / Expression("cos", X),
+}
+
+
+def _direct(function: Callable[..., Array]) -> Callable[..., Array]:
+    return lambda *inputs: function(*inputs)
+
+
+def _formula(make: Callable[[DType], Expression]) -> Callable[[Array], Array]:
+    def lowering(x: Array) -> Array:
+        decline_if(not is_float(x.dtype))
+        return kp.elementwise(make(x.dtype), x)
+
+    return lowering
+
+
+for _operator, _function in _DIRECT.items():
+    lowers(_operator)(_direct(_function))
+for _operator, _make in _FORMULAS.items():
+    lowers(_operator)(_formula(_make))
+
+
+@lowers("Not")
+def logical_not(x: Array) -> Array:
+    return kp.equal(x, constant(False, bool))
+
+
+@lowers("Div")
+def divide(x: Array, y: Array) -> Array:
+    if is_float(x.dtype):
+        return kp.divide(x, y)
+    decline_if(x.dtype.itemsize > 4)  # Below that, the quotient in float64 truncates rightly.
+    return kp.cast(kp.divide(kp.cast(x, np.float64), kp.cast(y, np.float64)), x.dtype)
+
+
+@lowers("Pow")
+def power(x: Array, y: Array) -> Array:
+    decline_if(not is_float(x.dtype))
+    if isinstance(y, np.ndarray) and y.size == 1 and y.ndim <= x.ndim:
+        exponent = float(y.item())
+        return kp.elementwise(X * X * X, x) if exponent == 3 else kp.pow(x, exponent)
+    return as_type(kp.pow(x, y), x.dtype)
+
+
+@lowers("Sum", "Max", "Min", "Mean")
+def combine(*inputs: Array, node: Node) -> Array:
+    combined = reduce({"Max": kp.maximum, "Min": kp.minimum}.get(node.operator, kp.add), inputs)
+    return kp.divide(combined, len(inputs)) if node.operator == "Mean" else combined
+
+
+@lowers("Clip")
+def clip(x: Array, min: Any = None, max: Any = None) -> Array:
+    return x if min is None and max is None else kp.clamp(x, min, max)
+
+
+@lowers("Cast")
+def cast(x: Array, *, to: int, saturate: int = 1, round_mode: str = "up") -> Array:
+    """The options concern only 8-bit floats, which are declined."""
+    return as_type(x, numeric_dtype(to))
+
+
+@lowers("CastLike")
+def cast_like(x: Array, like: Array, *, saturate: int = 1, round_mode: str = "up") -> Array:
+    return as_type(x, like.dtype)
+
+
+@lowers("IsInf")
+def is_infinite(x: Array, *, detect_negative: int = 1, detect_positive: int = 1) -> Array:
+    if detect_negative and detect_positive:
+        return kp.elementwise(Expression("equal", Expression("absolute", X), math.inf), x)
+    return kp.equal(x, math.inf if detect_positive else -math.inf if detect_negative else math.nan)
+
+
+@lowers("LeakyRelu")
+def leaky_relu(x: Array, *, alpha: float = 0.01) -> Array:
+    return kp.leaky_relu(x, alpha)
+
+
+@lowers("Gelu")
+def gelu(x: Array, *, approximate: str = "none") -> Array:
+    return kp.gelu(x, approximate)
+
+
+@lowers("HardSigmoid")
+def hard_sigmoid(x: Array, *, alpha: float = 0.2, beta: float = 0.5) -> Array:
+    return kp.elementwise(_hard_sigmoid(alpha, beta), x)
+
+
+@lowers("Elu")
+def elu(x: Array, *, alpha: float = 1.0) -> Array:
+    return kp.elementwise(_elu(alpha), x)
+
+
+@lowers("Selu")
+def selu(
+    x: Array, *, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805
+) -> Array:
+    return kp.elementwise(_elu(alpha) * gamma, x)
+
+
+@lowers("Dropout", static="training_mode")
+def dropout(
+    x: Array, ratio: Any = 0.5, training_mode: bool = False, *, seed: int = 0, node: Node
+) -> tuple[Array, ...]:
+    decline_if(training_mode)
+    if len(node.outputs) == 1:
+        return (x,)
+    return x, full(x.shape, 1, bool if node.version >= 10 else x.dtype)

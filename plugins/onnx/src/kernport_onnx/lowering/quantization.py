@@ -1,0 +1,102 @@
+"""Operators on 8-bit integers that stand for real numbers."""
+
+from typing import Any
+
+import numpy as np
+
+import kernport as kp
+from kernport import Array, Expression
+from kernport.dtypes import FLOAT32, DType, is_float
+from kernport_onnx.lowering.arrays import as_type, constant, numeric_dtype, on_axis
+from kernport_onnx.lowering.elementwise import clamped, where
+from kernport_onnx.lowering.products import product
+from kernport_onnx.lowering.registry import decline_if, lowers
+
+X, Y, Z = map(Expression.input, range(3))
+
+#: A float32 this large has no fraction, whichever way a number below 2²² moves it.
+_ROUNDER = 3.0 * 2**22
+
+
+def _whole(x: Expression) -> Expression:
+    """The nearest whole number, for an x that is clamped afterwards."""
+    return (x + _ROUNDER) - _ROUNDER
+
+
+def _quantized(x: Array, scale: Array, zero: Array, dtype: DType) -> Array:
+    formula = clamped(_whole(X / Y) + Z, np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return kp.cast(kp.elementwise(formula, x, scale, as_type(zero, FLOAT32)), dtype)
+
+
+def _spread(parameter: Array, axis: int, x: Array) -> Array:
+    """A scale or a zero point, of which there is one, or one for each place on an axis."""
+    return parameter.reshape(()) if parameter.size == 1 else on_axis(parameter, axis, x.ndim)
+
+
+@lowers("QuantizeLinear")
+def quantize(
+    x: Array,
+    scale: Array,
+    zero: Array | None = None,
+    *,
+    axis: int = 1,
+    saturate: int = 1,
+    output_dtype: int = 0,
+) -> Array:
+    if zero is None:
+        zero = constant(0, numeric_dtype(output_dtype) if output_dtype else np.uint8)
+    decline_if(x.dtype != FLOAT32 or scale.dtype != FLOAT32 or zero.dtype.itemsize > 2)
+    return _quantized(x, _spread(scale, axis, x), _spread(zero, axis, x), zero.dtype)
+
+
+@lowers("DequantizeLinear")
+def dequantize(x: Array, scale: Array, zero: Array | None = None, *, axis: int = 1) -> Array:
+    decline_if(is_float(x.dtype))
+    steps = kp.cast(x, FLOAT32)
+    if zero is not None:
+        steps = kp.subtract(steps, kp.cast(_spread(zero, axis, x), FLOAT32))
+    return as_type(kp.multiply(steps, _spread(scale, axis, x)), scale.dtype)
+
+
+@lowers("DynamicQuantizeLinear")
+def quantize_dynamically(x: Array) -> tuple[Array, Array, Array]:
+    decline_if(x.size == 0)
+    low, high = kp.minimum(kp.min(x), 0), kp.maximum(kp.max(x), 0)
+    scale = kp.elementwise(where(Expression("equal", X, Y), 1, (Y - X) / 255), low, high)
+    zero = kp.elementwise(_whole(clamped(-X / Y, 0, 255)), low, scale)
+    return _quantized(x, scale, zero, np.dtype(np.uint8)), scale, kp.cast(zero, np.uint8)
+
+
+@lowers("MatMulInteger")
+def integer_matmul(a: Array, b: Array, a_zero: Any = None, b_zero: Any = None) -> Array:
+    """(a - p)(b - q) is ab - p Σb - q Σ(a - p), so the product itself stays in 8 bits."""
+    decline_if(a.ndim < 2 or b.ndim < 2)
+    if a_zero is not None and a_zero.ndim == 1:
+        a_zero = a_zero[:, None]
+    (a, p), (b, q) = _signed(a, a_zero), _signed(b, b_zero)
+    result = product(a, b)
+    if p is not None:
+        result = kp.subtract(result, kp.multiply(p, _sums(b, -2)))
+    if q is not None:
+        rows = _sums(a, -1)
+        rows = rows if p is None else kp.subtract(rows, kp.multiply(p, int(a.shape[-1])))
+        result = kp.subtract(result, kp.multiply(rows, q))
+    return result
+
+
+def _signed(x: Array, zero: Array | None) -> tuple[Array, Array | None]:
+    """x as int8, and its zero point as int32, unless that is known to be 0."""
+    shift = 128 * (x.dtype == np.uint8)
+    if shift:
+        x = kp.cast(kp.subtract(x, shift), np.int8)
+    zero = constant(0, np.int32) if zero is None else zero
+    if isinstance(zero, np.ndarray):
+        return x, None if (zero == shift).all() else constant(zero.astype(int) - shift, np.int32)
+    return x, kp.subtract(kp.cast(zero, np.int32), shift)
+
+
+def _sums(x: Array, axis: int) -> Array:
+    if isinstance(x, np.ndarray):
+        return constant(x.sum(axis, np.int32, keepdims=True), np.int32)
+    ones = constant(np.ones((int(x.shape[axis]), 1)), np.int8)
+    return kp.gemm(x, ones) if axis == -1 else kp.gemm(ones.T, x)

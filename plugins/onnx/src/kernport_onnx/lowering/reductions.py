@@ -1,0 +1,79 @@
+"""Operators that reduce axes."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+import kernport as kp
+from kernport import Array
+from kernport.dtypes import is_float, widened
+from kernport_onnx.lowering.arrays import along, as_type, scalar
+from kernport_onnx.lowering.registry import decline_if, lowers
+from kernport_onnx.nodes import Node
+
+
+def _square(x: Array) -> Array:
+    return kp.multiply(x, x)
+
+
+def _same(x: Array) -> Array:
+    return x
+
+
+#: What is done to each element, how they are reduced, and what is done to the result.
+_REDUCTIONS: dict[str, tuple[Callable[..., Array], ...]] = {
+    "ReduceSum": (_same, kp.sum, _same),
+    "ReduceMean": (_same, kp.mean, _same),
+    "ReduceMax": (_same, kp.max, _same),
+    "ReduceMin": (_same, kp.min, _same),
+    "ReduceL1": (kp.abs, kp.sum, _same),
+    "ReduceL2": (_square, kp.sum, kp.sqrt),
+    "ReduceSumSquare": (_square, kp.sum, _same),
+    "ReduceLogSum": (_same, kp.sum, kp.log),
+}
+
+
+@lowers(*_REDUCTIONS, static="axes")
+def reduce(
+    x: Array,
+    axes: list[int] | None = None,
+    *,
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
+    node: Node,
+) -> Array:
+    before, reduction, after = _REDUCTIONS[node.operator]
+    decline_if(reduction in (kp.max, kp.min) and x.size == 0)
+    y = before(x if before is after else as_type(x, widened(x.dtype)))
+    if axes not in (None, []):
+        y = reduction(y, axes, keepdims)
+    elif not noop_with_empty_axes:
+        y = reduction(y, None, keepdims)
+    return as_type(after(y), x.dtype)
+
+
+@lowers("ArgMax", "ArgMin")
+def arg_extreme(
+    x: Array, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0, node: Node
+) -> Array:
+    x = x if node.operator == "ArgMax" else _in_reverse_order(x)
+    if not select_last_index:
+        return kp.argmax(x, axis, bool(keepdims))
+    from_the_end = kp.argmax(along(x, axis, slice(None, None, -1)), axis, bool(keepdims))
+    return kp.subtract(int(x.shape[axis]) - 1, from_the_end)
+
+
+@lowers("TopK", static="k")
+def top_k(
+    x: Array, k: int, *, axis: int = -1, largest: int = 1, sorted: int = 1
+) -> tuple[Array, Array]:
+    if largest:
+        return kp.top_k(x, scalar(k), axis)
+    _, indices = kp.top_k(_in_reverse_order(x), scalar(k), axis)
+    return kp.gather_along(x, indices, axis), indices
+
+
+def _in_reverse_order(x: Array) -> Array:
+    if is_float(x.dtype):
+        return kp.neg(x)
+    return kp.subtract(np.iinfo(x.dtype).max + np.iinfo(x.dtype).min, x)

@@ -1,0 +1,50 @@
+"""The table of operators that become kernport's own operations."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Declined(Exception):
+    """A lowering leaves this form of its operator to the function body or the reference."""
+
+
+@dataclass(frozen=True)
+class Lowering:
+    """A function that takes a node's inputs in order, and its attributes by name.
+
+    Where an attribute of an old opset has become an input, one parameter therefore serves both.
+    A parameter named `node` gets the node. A node with an attribute that has no parameter is
+    declined, so that a later opset's option is never ignored.
+    """
+
+    function: Callable[..., Any]
+    parameters: frozenset[str]
+    #: The places of the inputs that decide shapes or choose code. They arrive as Python values.
+    static: frozenset[int]
+    #: Whether it never looks into an array, and so takes strings, sequences and sizes too.
+    generic: bool
+
+
+LOWERINGS: dict[str, Lowering] = {}
+
+
+def lowers(
+    *operators: str, static: str = "", generic: bool = False
+) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        names = list(inspect.signature(function).parameters)
+        places = frozenset(map(names.index, static.split()))
+        for operator in operators:
+            LOWERINGS[operator] = Lowering(function, frozenset(names), places, generic)
+        return function
+
+    return register
+
+
+def decline_if(condition: object) -> None:
+    if condition:
+        raise Declined

@@ -1,0 +1,155 @@
+"""ONNX graphs as plain Python objects, checked once and then quick to trace again."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+import numpy as np
+from onnx import AttributeProto, GraphProto, NodeProto, SparseTensorProto, TensorProto, helper
+
+import kernport as kp
+from kernport_onnx.files import ModelFile
+
+_CONSTANT_DTYPES = {"value_float": np.float32, "value_int": np.int64, "value_string": object}
+
+
+@dataclass(eq=False)
+class Node:
+    proto: NodeProto
+    opsets: dict[str, int]
+    #: The operator's name, after its domain if that is not the default.
+    operator: str
+    label: str
+    #: An optional input or output that is left out has the name "".
+    inputs: list[str]
+    outputs: list[str]
+    attributes: dict[str, Any]
+    #: What has been made to run this node, for the next trace.
+    prepared: dict[Any, Any] = field(default_factory=dict)
+
+    @property
+    def domain(self) -> str:
+        return self.operator.rpartition(".")[0]
+
+    @property
+    def version(self) -> int:
+        return self.opsets[self.domain]
+
+    @property
+    def subgraphs(self) -> list["Block"]:
+        return [value for value in self.attributes.values() if isinstance(value, Block)]
+
+    @property
+    def needs(self) -> list[str]:
+        """The values that it reads, also from inside its subgraphs."""
+        outer = (name for block in self.subgraphs for name in block.captures)
+        return [name for name in (*self.inputs, *outer) if name]
+
+
+@dataclass(eq=False)
+class Block:
+    """A model's graph, or a branch or a body within it."""
+
+    proto: GraphProto
+    inputs: list[str]
+    outputs: list[str]
+    constants: dict[str, Any]
+    nodes: list[Node]
+    #: The values that it reads from the scopes round it.
+    captures: list[str]
+
+    def walk(self) -> Iterator[Node]:
+        for node in self.nodes:
+            yield node
+            for block in node.subgraphs:
+                yield from block.walk()
+
+
+def read_block(
+    graph: GraphProto, opsets: dict[str, int], file: ModelFile, outer: Collection[str] = ()
+) -> Block:
+    constants = {tensor.name: file.array(tensor) for tensor in graph.initializer}
+    constants |= {tensor.values.name: file.array(tensor) for tensor in graph.sparse_initializer}
+    inputs, outputs = ([value.name for value in each] for each in (graph.input, graph.output))
+    own = {*inputs, *constants, *(name for proto in graph.node for name in proto.output)}
+    visible = own.union(outer)
+
+    nodes = []
+    for proto in graph.node:
+        node = _read_node(proto, opsets, file, visible)
+        if node.operator == "Constant":
+            constants[node.outputs[0]] = _constant(node)
+        else:
+            nodes.append(node)
+    if missing := [name for name in outputs if name not in visible]:
+        raise kp.FormatError(f"nothing makes the output {missing[0]!r}")
+    needed = dict.fromkeys([*(name for node in nodes for name in node.needs), *outputs])
+    captures = [name for name in needed if name not in own]
+    return Block(graph, inputs, outputs, constants, _in_order(nodes), captures)
+
+
+def _read_node(
+    proto: NodeProto, opsets: dict[str, int], file: ModelFile, visible: Collection[str]
+) -> Node:
+    inputs, outputs = _trimmed(proto.input), _trimmed(proto.output)
+    domain = "" if proto.domain == "ai.onnx" else proto.domain
+    operator = f"{domain}.{proto.op_type}" if domain else proto.op_type
+    label = f"{operator} {proto.name or next(filter(None, outputs), '')}"
+    if not outputs:
+        raise kp.FormatError(f"{label}: it has no outputs")
+    if domain not in opsets:
+        raise kp.FormatError(f"{label}: the model imports no opset for its domain")
+    if missing := [name for name in inputs if name and name not in visible]:
+        raise kp.FormatError(f"{label}: nothing makes its input {missing[0]!r}")
+
+    def value_of(attribute: AttributeProto) -> Any:
+        try:
+            value = helper.get_attribute_value(attribute)
+        except ValueError as error:
+            raise kp.FormatError(f"{label}: {error}") from None
+        if isinstance(value, GraphProto):
+            return read_block(value, opsets, file, visible)
+        if isinstance(value, TensorProto | SparseTensorProto):
+            return file.array(value)
+        return _decoded(value)
+
+    attributes = {attribute.name: value_of(attribute) for attribute in proto.attribute}
+    return Node(proto, opsets, operator, label, inputs, outputs, attributes)
+
+
+def _trimmed(names: Collection[str]) -> list[str]:
+    kept = list(names)
+    while kept and not kept[-1]:
+        kept.pop()
+    return kept
+
+
+def _decoded(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_decoded, value))
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def _constant(node: Node) -> Any:
+    if len(node.attributes) != 1:
+        raise kp.FormatError(f"{node.label}: it needs exactly one value")
+    ((kind, value),) = node.attributes.items()
+    array = np.asarray(value, _CONSTANT_DTYPES.get(kind.removesuffix("s")))
+    array.flags.writeable = False
+    return array
+
+
+def _in_order(nodes: list[Node]) -> list[Node]:
+    """The file's order, unless a node there comes before one that it needs."""
+    makers = {name: at for at, node in enumerate(nodes) for name in node.outputs}
+    earlier = {
+        at: [makers[name] for name in node.needs if name in makers] for at, node in enumerate(nodes)
+    }
+    if all(maker < at for at, needed in earlier.items() for maker in needed):
+        return nodes
+    try:
+        return [nodes[at] for at in TopologicalSorter(earlier).static_order()]
+    except CycleError as error:
+        label = nodes[error.args[1][0]].label
+        raise kp.FormatError(f"{label}: it depends on its own output") from None

@@ -1,0 +1,136 @@
+"""The arithmetic that models do on shapes, worked out while tracing and so absent from graphs."""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import helper
+
+import kernport as kp
+from kernport.dtypes import DType
+from kernport_onnx.lowering.arrays import along, constant, iota
+from kernport_onnx.nodes import Node
+
+INT64, BOOL = np.dtype(np.int64), np.dtype(bool)
+
+#: Larger constants are data, and Python's integers would be slow for them.
+_MOST_SIZES = 64
+
+
+class Sizes(NamedTuple):
+    """An integer tensor of which some elements are symbolic sizes, in an array of objects."""
+
+    elements: NDArray[np.object_]
+    dtype: DType
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.elements.shape
+
+    def tolist(self) -> Any:
+        return self.elements.tolist()
+
+    def as_data(self) -> kp.Array:
+        """A tensor that holds the sizes of each run."""
+        parts = [
+            along(iota(size + 1, self.dtype), 0, slice(size, None))
+            if type(size) is not int and size >= 0
+            else constant([int(size)], self.dtype)
+            for size in self.elements.flat
+        ]
+        return (kp.concat(parts) if len(parts) > 1 else parts[0]).reshape(self.shape)
+
+
+def from_elements(elements: Any, dtype: DType) -> Sizes | kp.Array:
+    """Sizes, or else a constant. Only integers stay symbolic."""
+    elements = np.array(elements, object)
+    if dtype.kind in "iu" and not all(
+        isinstance(x, int) and not is_symbolic(x) for x in elements.flat
+    ):
+        return Sizes(elements, dtype)
+    numbers = np.array([*map(int, elements.flat)], np.int64).reshape(elements.shape)
+    return constant(numbers.astype(dtype), dtype)
+
+
+def is_symbolic(number: Any) -> bool:
+    return type(number) not in (int, bool, float)
+
+
+def compute(node: Node, inputs: list[Any]) -> Sizes | kp.Array | None:
+    """The node's result, if it is arithmetic on sizes."""
+    if node.operator in _MEASURES:
+        return from_elements(_MEASURES[node.operator](inputs[0].shape, **node.attributes), INT64)
+    if node.operator not in _ARITHMETIC or not all(map(_is_sizes, inputs)):
+        return None
+    function, dtype_from = _ARITHMETIC[node.operator]
+    if node.operator == "Cast":
+        dtype = helper.tensor_dtype_to_np_dtype(node.attributes["to"])
+    else:
+        dtype = BOOL if dtype_from is None else inputs[dtype_from].dtype
+    if dtype.kind not in "ibf" or (dtype.kind == "f" and not isinstance(inputs[0], Sizes)):
+        return None
+    operands = (x.elements if isinstance(x, Sizes) else x.astype(object) for x in inputs)
+    try:
+        return from_elements(function(*operands, **node.attributes), dtype)
+    except OverflowError:
+        return None
+
+
+def _is_sizes(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind in "ib" and value.size <= _MOST_SIZES
+    return isinstance(value, Sizes)
+
+
+def _quotient(x: int, y: int) -> int:
+    """Rounded toward zero."""
+    return x // y if (x < 0) == (y < 0) else -(-x // y)
+
+
+def _each(function: Callable[..., Any], arity: int = 2) -> Callable[..., Any]:
+    return np.frompyfunc(function, arity, 1)  # type: ignore[no-any-return]
+
+
+def _modulo(x: Any, y: Any, fmod: int = 0) -> Any:
+    return _each(lambda a, b: a - _quotient(a, b) * b if fmod else a % b)(x, y)
+
+
+def _product(
+    x: Any, *inputs: Any, axes: Any = None, keepdims: int = 1, noop_with_empty_axes: int = 0
+) -> Any:
+    axes = tuple(inputs[0] if inputs else axes or ())
+    return np.prod(x, axes if axes or noop_with_empty_axes else None, keepdims=bool(keepdims))
+
+
+_MEASURES: dict[str, Callable[..., Any]] = {
+    "Shape": lambda shape, start=0, end=None: shape[start:end],
+    "Size": math.prod,
+}
+
+#: Each operator's function, and the input whose dtype its result has. None stands for bool.
+_ARITHMETIC: dict[str, tuple[Callable[..., Any], int | None]] = {
+    "Abs": (_each(lambda x: -x if x < 0 else x, 1), 0),
+    "Add": (operator.add, 0),
+    "Cast": (lambda x, **_: x, 0),
+    "CastLike": (lambda x, like, **_: x, 1),
+    "Concat": (lambda *parts, axis: np.concatenate(parts, axis), 0),
+    "Div": (_each(_quotient), 0),
+    "Equal": (operator.eq, None),
+    "Gather": (lambda x, indices, axis=0: x.take(indices.astype(int), axis), 0),
+    "Greater": (operator.gt, None),
+    "GreaterOrEqual": (operator.ge, None),
+    "Less": (operator.lt, None),
+    "LessOrEqual": (operator.le, None),
+    "Max": (lambda *inputs: reduce(_each(max), inputs), 0),
+    "Min": (lambda *inputs: reduce(_each(min), inputs), 0),
+    "Mod": (_modulo, 0),
+    "Mul": (operator.mul, 0),
+    "Neg": (operator.neg, 0),
+    "ReduceProd": (_product, 0),
+    "Sub": (operator.sub, 0),
+    "Where": (lambda condition, x, y: np.where(condition.astype(bool), x, y), 1),
+}
