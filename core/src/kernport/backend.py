@@ -3,13 +3,16 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from kernport.blas import Blas
 from kernport.calls import Call
 from kernport.compute import Compute
 from kernport.devices import HOST, Device
 from kernport.errors import DTypeError
+
+if TYPE_CHECKING:
+    from kernport.export import Exporter
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -89,6 +92,15 @@ class Backend(Compute, Blas):
     def recording(self) -> Recording:
         """An empty recording. Only a backend with `recordable` methods is asked for one."""
         raise NotImplementedError(f"{self.name} has recordable methods but no recording()")
+
+    @property
+    def targets(self) -> Sequence[str]:
+        """The machines that it can export its kernels for, even where it cannot run itself."""
+        return ()
+
+    def exporter(self, target: str | None) -> "Exporter | None":
+        """A new exporter for one of `targets`, or for this machine. None if it has none."""
+        return None
 
     def implements(self, operation: str) -> bool:
         return getattr(type(self), operation) is not getattr(Backend, operation)

@@ -12,6 +12,24 @@ _FP, _ASIMD, _FPHP, _ASIMDHP, _ASIMDDP, _SVE = (1 << bit for bit in (0, 1, 9, 10
 _SVEI8MM, _I8MM = 1 << 9, 1 << 13
 _PR_SVE_GET_VL, _PR_SVE_VL_LEN_MASK = 51, 0xFFFF
 
+_IN_HWCAP = {"neon": _FP | _ASIMD, "fullfp16": _FPHP | _ASIMDHP, "dotprod": _ASIMDDP}
+
+_CHECK_IN_C = """\
+#ifdef __linux__
+#include <sys/auxv.h>
+#include <sys/prctl.h>
+#endif
+
+static int processor_fits(void) {{
+#ifdef __linux__
+    const unsigned long first = {first:#x}, second = {second:#x};
+    const int sve_bytes = {sve_bytes}; /* Code for SVE is right at one length alone. */
+    if (~getauxval({hwcap}) & first || ~getauxval({hwcap2}) & second) return 0;
+    if (sve_bytes) return (prctl({get_length}, 0UL, 0UL, 0UL, 0UL) & {mask:#x}) == sve_bytes;
+#endif
+    return 1;
+}}"""
+
 _SYSCTLS = {
     "fullfp16": b"hw.optional.arm.FEAT_FP16",
     "dotprod": b"hw.optional.arm.FEAT_DotProd",
@@ -27,11 +45,23 @@ def features() -> set[str]:
     return _on_macos(ctypes.CDLL(None)) if system == "darwin" else {"neon"}
 
 
+def in_c(needs: set[str], vscale: int | None) -> str:
+    """The same questions of Linux, for an exported program to ask."""
+    return _CHECK_IN_C.format(
+        first=sum(bits for name, bits in {**_IN_HWCAP, "sve": _SVE}.items() if name in needs),
+        second=(_I8MM | _SVEI8MM * ("sve" in needs)) * ("i8mm" in needs),
+        sve_bytes=16 * (vscale or 0),
+        hwcap=_AT_HWCAP,
+        hwcap2=_AT_HWCAP2,
+        get_length=_PR_SVE_GET_VL,
+        mask=_PR_SVE_VL_LEN_MASK,
+    )
+
+
 def _on_linux(libc: ctypes.CDLL) -> set[str]:
     libc.getauxval.restype = ctypes.c_ulong
     first, second = (libc.getauxval(ctypes.c_ulong(key)) for key in (_AT_HWCAP, _AT_HWCAP2))
-    wanted = {"neon": _FP | _ASIMD, "fullfp16": _FPHP | _ASIMDHP, "dotprod": _ASIMDDP}
-    found = {name for name, bits in wanted.items() if first & bits == bits}
+    found = {name for name, bits in _IN_HWCAP.items() if first & bits == bits}
     if second & _I8MM:
         found.add("i8mm")
     # SVE2's bit is no guide: some guests have it without SVE. LLVM has one name for both i8mms.

@@ -5,7 +5,7 @@ import sys
 
 import kernport as kp
 from kernport_arm import detection
-from kernport_arm.tiers import LADDER, Tier
+from kernport_arm.tiers import LADDER, TIERS, Tier
 from kernport_jit import CpuBackend
 from kernport_jit.backend import require_llvm
 from kernport_jit.isa import up_to_cap
@@ -13,6 +13,7 @@ from kernport_jit.isa import up_to_cap
 
 class Arm(CpuBackend):
     name, priority = "arm", 50
+    tiers, triple = TIERS, "aarch64-unknown-linux-gnu"
 
     def detect(self) -> Tier:
         if platform.machine().lower() not in ("aarch64", "arm64"):
@@ -26,6 +27,9 @@ class Arm(CpuBackend):
     def features(self) -> frozenset[str]:
         halves = self.available and "+fullfp16" in self.library.isa.features
         return frozenset(["fp16"] if halves else [])
+
+    def processor_check(self, isa: Tier) -> str:
+        return detection.in_c(isa.needs, isa.vscale)
 
 
 def best_tier(features: set[str]) -> Tier:

@@ -13,6 +13,20 @@ from kernport_jit.language import Pointer, Value, finish, i64, intrinsic
 _SYS_RISCV_HWPROBE, _KEY_IMA_EXT_0, _AT_HWCAP = 258, 4, 16
 _HWCAP_V = 1 << ord("V") - ord("A")
 
+_CHECK_IN_C = """\
+#include <sys/auxv.h>
+#include <unistd.h>
+
+static int processor_fits(void) {{
+    int64_t pair[2] = {{{key}, 0}};
+    unsigned long vector_bytes;
+    if (syscall({hwprobe}, pair, 1L, 0L, 0L, 0L) || ~pair[1] & {wanted:#x}) return 0;
+    if (!(getauxval({hwcap}) & {v:#x})) return 0;
+    /* On shorter registers than it was made for, the code would be silently wrong. */
+    __asm__ volatile("csrr %0, 0xc22" : "=r"(vector_bytes)); /* vlenb */
+    return 8 * vector_bytes >= {bits};
+}}"""
+
 
 class Extension(IntFlag):
     V = 1 << 2
@@ -33,6 +47,12 @@ def extensions() -> Extension:
     if failed or not libc.getauxval(ctypes.c_ulong(_AT_HWCAP)) & _HWCAP_V:
         return Extension(0)
     return Extension(pair[1] & (Extension.V | Extension.ZVFH).value)
+
+
+def in_c(wanted: int, bits: int) -> str:
+    """The same questions, for an exported program to ask."""
+    linux = {"hwprobe": _SYS_RISCV_HWPROBE, "key": _KEY_IMA_EXT_0, "hwcap": _AT_HWCAP}
+    return _CHECK_IN_C.format(wanted=int(wanted), bits=bits, v=_HWCAP_V, **linux)
 
 
 @Routine

@@ -1,18 +1,20 @@
 """Chooses the tier that this machine can run."""
 
 from pathlib import Path
+from types import MappingProxyType
 
 import kernport as kp
 from kernport_jit.isa import up_to_cap
 from kernport_jit.prebuilt.backend import PrebuiltBackend
 from kernport_jit.runtime.workers import callable_at, ffi
-from kernport_rvv.detection import Extension, extensions, vector_bits
+from kernport_rvv.detection import Extension, extensions, in_c, vector_bits
 from kernport_rvv.tiers import TIERS, VECTOR_BITS, Tier
 
 
 class Rvv(PrebuiltBackend):
     name, priority = "rvv", 50
     folder = Path(__file__).parent / "compiled"
+    tiers = MappingProxyType({tier.name: tier for tier in TIERS.values()})
 
     def detect(self) -> Tier:
         found = extensions()
@@ -25,6 +27,9 @@ class Rvv(PrebuiltBackend):
     @property
     def features(self) -> frozenset[str]:
         return frozenset(["fp16"] if self.library.isa.converts_halves else [])
+
+    def processor_check(self, isa: Tier) -> str:
+        return in_c(Extension.V | Extension.ZVFH * isa.converts_halves, isa.vector_bits)
 
 
 def best_tier(bits: int, zvfh: bool) -> Tier:

@@ -8,11 +8,13 @@ import kernport as kp
 from kernport_jit import CpuBackend
 from kernport_jit.backend import require_llvm
 from kernport_jit.isa import up_to_cap
+from kernport_x86.exported import processor_check
 from kernport_x86.tiers import AVX2, TIERS, Tier
 
 
 class X86(CpuBackend):
     name, priority = "x86", 50
+    tiers, triple = TIERS, "x86_64-unknown-linux-gnu"
 
     def detect(self) -> Tier:
         if platform.machine().lower() not in ("x86_64", "amd64") or sys.maxsize < 2**32:
@@ -22,6 +24,9 @@ class X86(CpuBackend):
 
         # LLVM reports a vector extension only if XGETBV shows that the OS saves its registers.
         return best_tier(host_features())
+
+    def processor_check(self, isa: Tier) -> str:
+        return processor_check(isa)
 
 
 def best_tier(features: Mapping[str, bool]) -> Tier:

@@ -1,9 +1,11 @@
 """The backend that runs the shared kernels for any instruction set."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from importlib.util import find_spec
-from typing import Any
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
 
 import kernport as kp
 from kernport import NEW, Array, recordable
@@ -26,9 +28,16 @@ from kernport_jit.kernels.finish import Finish
 from kernport_jit.library import Library
 from kernport_jit.runtime.batch import Batch, capturing
 
+if TYPE_CHECKING:
+    from kernport.export import Exporter
+
 
 class CpuBackend(kp.Backend):
     """A processor's plugin subclasses this, and says in `detect` which instruction set to use."""
+
+    #: What it can export for, from the least capable on, and for which platform.
+    tiers: Mapping[str, Isa] = MappingProxyType({})
+    triple: str | None = None
 
     def __init__(self, isa: Isa | None = None) -> None:
         """Given an instruction set, trust that this machine has it."""
@@ -64,6 +73,28 @@ class CpuBackend(kp.Backend):
 
     def recording(self) -> Batch:
         return Batch(self.library)
+
+    @property
+    def targets(self) -> list[str]:
+        """The backend's own name stands for its first tier, which runs on the most machines."""
+        return [self.name, *self.tiers] if self.tiers else []
+
+    def exporter(self, target: str | None) -> "Exporter":
+        require_llvm()
+        from kernport_jit.export import CpuExporter
+
+        if target is None:
+            return CpuExporter(self, self.library.isa)
+        isa = next(iter(self.tiers.values())) if target == self.name else self.tiers[target]
+        return CpuExporter(self, replace(isa, triple=isa.triple or self.triple))
+
+    def compiling_for(self, isa: Isa) -> "CpuBackend":
+        """A new backend with these methods, which can have any kernel for an instruction set."""
+        return type(self)(isa)
+
+    def processor_check(self, isa: Any) -> str:
+        """What `Exporter.check` says, for one of its own instruction sets."""
+        return "static int processor_fits(void) { return 1; }"
 
     def roofs(self) -> dict[str, float]:
         return roofs.measure(self.library)

@@ -1,5 +1,6 @@
 """LLVM: compiles a body to object code for any instruction set, and links it into this process."""
 
+from collections.abc import Mapping
 from functools import cache
 from itertools import count
 from typing import TYPE_CHECKING, Any
@@ -33,8 +34,14 @@ def host_features() -> dict[str, bool]:
         return {}
 
 
-def object_code(name: str, body: "Body", isa: Isa) -> bytes:
-    return bytes(_machine(isa).emit_object(_optimized(name, body, isa)))
+def object_code(bodies: "Mapping[str, Body]", isa: Isa) -> bytes:
+    """One object file, with a function under each name."""
+    machine = _machine(isa)
+    module = llvm.parse_assembly("")
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    for name, body in bodies.items():
+        module.link_in(_optimized(name, body, isa))
+    return bytes(machine.emit_object(module))
 
 
 def assembly(name: str, body: "Body", isa: Isa) -> str:

@@ -4,6 +4,7 @@ import hashlib
 import os
 import threading
 from array import array
+from collections.abc import Mapping
 from functools import partial
 
 from kernport_jit.isa import Isa
@@ -60,14 +61,26 @@ def symbol(isa: Isa, routine: Routine, signature: Signature) -> str:
 
 
 def object_code(isa: Isa, routine: Routine, signature: Signature) -> tuple[str, bytes]:
-    """The symbol and the code, from the cache if it is there."""
+    """The symbol and the code of one variant of a routine."""
+    name = symbol(isa, routine, signature)
+    return name, object_file(isa, {name: (routine, signature)})
+
+
+def object_file(isa: Isa, variants: Mapping[str, tuple[Routine, Signature]]) -> bytes:
+    """The code of routines under these names, from the cache if it is there."""
     from kernport_jit import cache, compiler
 
-    name = symbol(isa, routine, signature)
-    classes = [each if isinstance(each, type) else type(each) for each in (isa, *signature)]
+    def build() -> bytes:
+        bodies = {name: routine.body(signature) for name, (routine, signature) in variants.items()}
+        with _compiling:
+            return compiler.object_code(bodies, isa)
+
+    symbols = {name: symbol(isa, *variant) for name, variant in variants.items()}
+    constants = [isa, *(each for _, signature in variants.values() for each in signature)]
+    classes = [each if isinstance(each, type) else type(each) for each in constants]
     classes = [each for each in classes if each.__module__ != "builtins"]
-    return name, cache.cached(
-        repr((name, isa.triple or compiler.host_triple(), compiler.VERSION)),
-        [routine.function, Library, *classes],
-        lambda: compiler.object_code(name, routine.body(signature), isa),
+    return cache.cached(
+        repr((symbols, isa, isa.triple or compiler.host_triple(), compiler.VERSION)),
+        [*(routine.function for routine, _ in variants.values()), Library, *classes],
+        build,
     )

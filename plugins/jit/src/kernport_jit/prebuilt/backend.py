@@ -88,6 +88,9 @@ class PrebuiltBackend(CpuBackend):
     def open_library(self, isa: Isa) -> Library:
         return SharedLibrary(isa, self.folder)
 
+    def compiling_for(self, isa: Isa) -> CpuBackend:
+        return CpuBackend(isa)
+
     def roofs(self) -> dict[str, float]:
         return {}
 
