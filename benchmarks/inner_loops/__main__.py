@@ -23,7 +23,7 @@ from benchmarks.inner_loops.cores import CORES, Core
 from benchmarks.inner_loops.loops import Loop, inner_loop
 from kernport_jit import CpuBackend
 from kernport_jit.kernels.formats import FORMATS
-from kernport_jit.kernels.linear import packing_for
+from kernport_jit.kernels.prepared import packing_for
 from kernport_jit.kernels.products import multiply_tiled
 from tests.helpers import assembly_of
 

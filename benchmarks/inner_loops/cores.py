@@ -7,7 +7,7 @@ from benchmarks.inner_loops.loops import Multiply
 from kernport_arm.tiers import TIERS as ARM
 from kernport_jit import Isa
 from kernport_jit.kernels.formats import FORMATS
-from kernport_jit.kernels.linear import packing_for
+from kernport_jit.kernels.prepared import packing_for
 from kernport_rvv.tiers import TIERS as RVV
 
 

@@ -155,3 +155,10 @@ def is_same(x: Array, out: Array) -> bool:
     """Whether two overlapping arrays are the same elements in the same order."""
     start = (lambda a: a.offset) if isinstance(out, View) else (lambda a: a.ctypes.data)
     return x is out or all(of(x) == of(out) for of in (start, _LAYOUT))
+
+
+def as_shaped(name: str, value: Any, shape: tuple[int, ...]) -> Array | None:
+    """An optional array, such as a bias, that must have just this shape."""
+    if value is not None and (value := as_array(name, value)).shape != shape:
+        raise ShapeError(f"{name} has shape {value.shape}, but the result needs {shape}")
+    return value

@@ -229,12 +229,26 @@ class Compute:
         activation: Expression | None,
         out: Array = NEW,
     ) -> Array:
-        filters = _by_group(working(weight, out), groups)
-        total = np.zeros((len(x), *filters.shape[:2], math.prod(out.shape[2:])), filters.dtype)
-        for tap, pixels in _taps(working(x, out), window, 0):
-            total += filters[..., *tap] @ pixels.reshape(len(x), groups, -1, total.shape[-1])
-        bias = None if bias is None else bias[:, None, None]
-        return finish(total.reshape(out.shape), bias, activation, None, out)
+        total = _correlate(working(x, out), working(weight, out), window, groups)
+        return finish(total, None if bias is None else bias[:, None, None], activation, None, out)
+
+    @quietly
+    def conv2d_nhwc(
+        self,
+        x: Array,
+        filters: Weights,
+        bias: Array | None,
+        residual: Array | None,
+        window: Window,
+        groups: int,
+        activation: Expression | None,
+        out: Array = NEW,
+    ) -> Array:
+        weight = filters.decode(slice(None)).reshape(filters.shape[0], *window.size, -1)
+        images, weight = (np.moveaxis(working(each, out), 3, 1) for each in (x, weight))
+        total = np.moveaxis(_correlate(images, weight, window, groups), 1, 3)
+        total = total if residual is None else total + working(residual, out)
+        return finish(total, bias, activation, None, out)
 
     @quietly
     def pool2d(self, kind: str, x: Array, window: Window, out: Array = NEW) -> Array:
@@ -248,6 +262,18 @@ class Compute:
             return store(combined(np.maximum, x, -np.inf if is_float(x.dtype) else x.min()), out)
         inside = combined(np.add, np.ones(x.shape[2:], x.dtype), int(kind == "mean"))
         return store(combined(np.add, x, 0) / inside, out)
+
+    def pool2d_nhwc(self, kind: str, x: Array, window: Window, out: Array = NEW) -> Array:
+        Compute.pool2d(self, kind, np.moveaxis(x, 3, 1), window, np.moveaxis(out, 3, 1))
+        return out
+
+
+def _correlate(x: Array, weight: Array, window: Window, groups: int) -> Array:
+    filters, positions = _by_group(weight, groups), window.positions(x.shape)
+    total = np.zeros((len(x), *filters.shape[:2], math.prod(positions)), filters.dtype)
+    for tap, pixels in _taps(x, window, 0):
+        total += filters[..., *tap] @ pixels.reshape(len(x), groups, -1, total.shape[-1])
+    return total.reshape(len(x), len(weight), *positions)
 
 
 def _standardize(

@@ -199,3 +199,37 @@ def test_what_has_no_kernel_is_declined_with_a_reason(name):
         (kp.attention, [wide] * 3, "wider than 256"),
     ]:
         assert reason in backend.declines(kp.inspection.describe(operation, *arguments))
+
+
+@given(
+    st.data(),
+    st.sampled_from([(3, 20, 1), (24, 40, 1), (18, 18, 18), (12, 36, 3), (300, 70, 1)]),
+    st.tuples(*[st.integers(1, 3)] * 2) | st.just((3, 3)),
+    st.sampled_from([1, 1, 2, (1, 3)]),
+    st.sampled_from([1, 1, 2]),
+    st.integers(0, 2),
+)
+def test_channels_last(name, data, widths, size, stride, dilation, padding):
+    channels, outputs, groups = widths
+    image = data.draw(st.tuples(st.integers(1, 2), st.integers(5, 19), st.integers(5, 19)))
+    x = data.draw(strided((*image, channels)))
+    filters = kp.quantize(normal(outputs, size[0] * size[1] * channels // groups), "f32")
+    window = {"stride": stride, "padding": padding, "dilation": dilation}
+    assert error(name, "conv2d_nhwc", x, filters, size, groups=groups, **window) < 1e-8
+    window = {"stride": stride, "padding": min(padding, min(size) - 1)}
+    kind = data.draw(st.sampled_from(["max", "mean", "mean_inside"]))
+    assert error(name, "pool2d_nhwc", x, kind, size, **window) < 1e-10
+
+
+@given(
+    st.data(),
+    st.sampled_from(["int8", "uint8", "int16", "uint32", "int64"]),
+    st.sampled_from(["add", "subtract", "multiply", "minimum", "less", "not_equal"]),
+)
+def test_integers_wrap_as_numpys_do(name, data, dtype, operation):
+    x, y = (data.draw(npst.arrays(dtype, 37)) for _ in range(2))
+    other = data.draw(st.sampled_from(["bool", "int8", "uint16", "int64", "float32"]))
+    with kp.using(name):
+        assert kp.which(operation, x, y) == kp.which("cast", x, other) == name
+        np.testing.assert_array_equal(getattr(kp, operation)(x, y), getattr(np, operation)(x, y))
+        np.testing.assert_array_equal(kp.cast(x, other), x.astype(other))

@@ -206,6 +206,27 @@ def _images() -> Iterator[Case]:
     yield Case("avg_pool1d", floats(2, 3, 99), 5, stride=2, padding=2)
 
 
+def _pixels() -> Iterator[Case]:
+    x = floats(2, 9, 11, 6)
+    fused: Any = {"activation": "relu", "padding": 1}
+    yield Case("conv2d_nhwc", x, weights(37, 6, "f32"), 1, floats(37))
+    yield Case("conv2d_nhwc", x, weights(7, 54, "f32"), 3, residual=floats(2, 9, 11, 7), **fused)
+    window: Any = {"stride": (3, 2), "padding": ((0, 1), (2, 1)), "dilation": (1, 2), "groups": 2}
+    yield Case(
+        "conv2d_nhwc", floats(*x.shape, layout="gaps"), weights(8, 18, "f32"), (2, 3), **window
+    )
+    yield Case("conv2d_nhwc", floats(1, 5, 5, 700), weights(19, 6300, "f32"), 3, stride=2, **fused)
+    for format in "f32", "f16", "bf16":
+        wide = floats(2, 13, 14, 17), weights(19, 153, format), 3, floats(19)
+        residual = floats(2, 13, 14, 19, layout="rows")
+        yield Case("conv2d_nhwc", *wide, residual=residual, tolerance=WINOGRAD, **fused)
+    x = floats(2, 7, 9, 83)
+    yield Case("conv2d_nhwc", x, weights(83, 9, "f32"), 3, floats(83), groups=83, **fused)
+    yield Case("conv2d_nhwc", x, weights(83, 6, "f32"), (2, 3), **window | {"groups": 83})
+    for kind, images in ("max", planted(x, (0, 1, 5, 5), np.nan)), ("mean", x), ("mean_inside", x):
+        yield Case("pool2d_nhwc", images, kind, 3, stride=2, padding=1)
+
+
 def _linear() -> Iterator[Case]:
     for format in FORMATS:
         for rows in 1, 2, 3, 4, 5, 17, 131:
@@ -255,6 +276,8 @@ def _products() -> Iterator[Case]:
             yield Case("gemm", a, b, floats(139), alpha=0.5, beta=-2)
     for dtype in FLOATS[1:]:
         yield Case("gemm", floats(30, 45), floats(45, 19, dtype=dtype))
+    for dtype in FLOATS:
+        yield Case("gemm", floats(2, 15, 45), floats(2, 45, 139, dtype=dtype))
     yield Case("gemm", floats(3, 4), floats(4, 5), given(np.full((3, 5), np.nan)), beta=0)
     yield Case("gemm", floats(2, 33, 20), floats(20, 1))
     yield Case(
@@ -354,5 +377,6 @@ _GROUPS = (
     _attention,
     _rows,
     _images,
+    _pixels,
 )
 CASES = [case for group in _GROUPS for case in group()]

@@ -1,6 +1,7 @@
 """What each operation means, in the plainest float64. It shares no code with the fallbacks."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -192,6 +193,25 @@ def avg_pool2d(
 ) -> Array:
     windows = _windows(x, size, stride or size, padding, 1, 0 if count_padding else np.nan)
     return np.nanmean(windows, tuple(range(x.ndim, windows.ndim)))
+
+
+def conv2d_nhwc(
+    x: Array,
+    filters: Array,
+    size: Any,
+    bias: Array = 0,
+    residual: Array = 0,
+    activation: Any = None,
+    **window: Any,
+) -> Array:
+    weight = filters.reshape(len(filters), *np.broadcast_to(size, 2), -1)
+    planes = conv2d(np.moveaxis(x, 3, 1), np.moveaxis(weight, 3, 1), bias, **window)
+    return _activated(np.moveaxis(planes, 1, 3) + residual, activation)
+
+
+def pool2d_nhwc(x: Array, kind: str, size: Any, **window: Any) -> Array:
+    pool = max_pool2d if kind == "max" else partial(avg_pool2d, count_padding=kind == "mean")
+    return np.moveaxis(pool(np.moveaxis(x, 3, 1), size, **window), 1, 3)
 
 
 conv1d, max_pool1d, avg_pool1d = conv2d, max_pool2d, avg_pool2d

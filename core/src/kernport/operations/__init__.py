@@ -44,8 +44,10 @@ from kernport.operations.images import (
     avg_pool2d,
     conv1d,
     conv2d,
+    conv2d_nhwc,
     max_pool1d,
     max_pool2d,
+    pool2d_nhwc,
 )
 from kernport.operations.movement import (
     cast,
@@ -77,6 +79,7 @@ __all__ = [
     "concat",
     "conv1d",
     "conv2d",
+    "conv2d_nhwc",
     "copy",
     "cos",
     "divide",
@@ -116,6 +119,7 @@ __all__ = [
     "neg",
     "not_equal",
     "nrm2",
+    "pool2d_nhwc",
     "pow",
     "quantize_rows",
     "reciprocal",

@@ -3,20 +3,24 @@
 The arguments are PyTorch's. An axis's padding may also be a pair, for its two ends.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
-from kernport.arguments import as_array, as_destination, as_flag, as_integer, check_axes
+from kernport.arguments import as_array, as_destination, as_flag, as_integer, as_shaped, check_axes
 from kernport.devices import Array
 from kernport.dispatch import dispatch
-from kernport.dtypes import floating, promote
-from kernport.errors import InvalidArgument, ShapeError
+from kernport.dtypes import DType, floating, promote
+from kernport.errors import DTypeError, InvalidArgument, ShapeError, unknown
 from kernport.expressions import Expression
 from kernport.operations.arithmetic import as_activation
 from kernport.shortcuts import operation
+from kernport.weights import Weights
 from kernport.windows import Window
 
 _IMAGES = "batch", "channels", "height", "width"
+_PIXELS = "batch", "height", "width", "channels"
+_POOLS = "max", "mean", "mean_inside"
 
 
 @operation
@@ -38,12 +42,69 @@ def conv2d(
     outputs, channels = weight.shape[:2]
     if groups < 1 or outputs % groups or channels * groups != x.shape[1]:
         raise ShapeError(f"x {x.shape} and weight {weight.shape} do not make {groups} groups")
-    if bias is not None and (bias := as_array("bias", bias)).shape != (outputs,):
-        raise ShapeError(f"bias has shape {bias.shape}, but weight needs {(outputs,)}")
+    bias = as_shaped("bias", bias, (outputs,))
     window = Window.of(weight.shape[2:], stride, dilation, padding)
     shape = len(x), outputs, *window.positions(x.shape)
     arguments = x, weight, bias, window, groups, as_activation(activation)
     return dispatch("conv2d", arguments, shape, floating(promote(x.dtype, weight.dtype)), out)
+
+
+@operation
+def conv2d_nhwc(
+    x: Any,
+    filters: Weights,
+    size: Any,
+    bias: Any = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    residual: Any = None,
+    activation: str | Expression | None = None,
+    out: Array | None = None,
+) -> Array:
+    """`activation(convolution + bias + residual)` on (batch, height, width, channels).
+
+    Each row of `filters` is one output's (height, width, channels / groups), flattened. Backends
+    prepare them once, which makes this the quicker convolution for a network.
+    """
+    x, groups = as_array("x", x), as_integer("groups", groups)
+    check_axes("x", x, *_PIXELS)
+    if not isinstance(filters, Weights):
+        raise DTypeError("filters must be Weights, as `quantize` makes them")
+    window, (outputs, inputs) = Window.of(size, stride, dilation, padding), filters.shape
+    channels, left_over = divmod(inputs, math.prod(window.size))
+    if groups < 1 or outputs % groups or left_over or channels * groups != x.shape[3]:
+        raise ShapeError(
+            f"x {x.shape} and filters {filters.shape} of size {window.size} "
+            f"do not make {groups} groups"
+        )
+    shape = x.shape[0], *window.positions(x.shape[:3]), outputs
+    bias, residual = as_shaped("bias", bias, (outputs,)), as_shaped("residual", residual, shape)
+    arguments = x, filters, bias, residual, window, groups, as_activation(activation)
+    return dispatch("conv2d_nhwc", arguments, shape, floating(x.dtype), out)
+
+
+@operation
+def pool2d_nhwc(
+    x: Any,
+    kind: str,
+    size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    out: Array | None = None,
+) -> Array:
+    """Pooling on (batch, height, width, channels).
+
+    `kind` is "max", "mean", or "mean_inside", which leaves padding out of the count.
+    """
+    if kind not in _POOLS:
+        raise InvalidArgument(unknown("kind of pooling", kind, _POOLS))
+    check_axes("x", x := as_array("x", x), *_PIXELS)
+    window, dtype = _pool_window(size, stride, padding, dilation), _pooled(kind, x)
+    shape = x.shape[0], *window.positions(x.shape[:3]), x.shape[3]
+    return dispatch("pool2d_nhwc", (kind, x, window), shape, dtype, out)
 
 
 @operation
@@ -113,12 +174,20 @@ def _pool(
     kind: str, x: Any, size: Any, stride: Any, padding: Any, dilation: Any, out: Any
 ) -> Array:
     check_axes("x", x := as_array("x", x), *_IMAGES)
+    window = _pool_window(size, stride, padding, dilation)
+    shape = *x.shape[:2], *window.positions(x.shape)
+    return dispatch("pool2d", (kind, x, window), shape, _pooled(kind, x), out)
+
+
+def _pool_window(size: Any, stride: Any, padding: Any, dilation: Any) -> Window:
     window = Window.of(size, size if stride is None else stride, dilation, padding)
     if any(max(ends) >= reach for ends, reach in zip(window.padding, window.reach, strict=True)):
         raise InvalidArgument(f"padding {padding} would leave windows with nothing in them")
-    shape = *x.shape[:2], *window.positions(x.shape)
-    dtype = x.dtype if kind == "max" else floating(x.dtype)
-    return dispatch("pool2d", (kind, x, window), shape, dtype, out)
+    return window
+
+
+def _pooled(kind: str, x: Array) -> DType:
+    return x.dtype if kind == "max" else floating(x.dtype)
 
 
 def _as_image(function: Callable[..., Array], x: Any, out: Any, *arguments: Any) -> Array:

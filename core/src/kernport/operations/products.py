@@ -9,6 +9,7 @@ from kernport.arguments import (
     as_array,
     as_indices,
     as_number,
+    as_shaped,
     broadcast,
     check_axes,
     check_broadcasts,
@@ -42,10 +43,7 @@ def linear(
     """
     x, w = _input_and_matrices("linear", x, w)
     shape, dtype = (*x.shape[:-1], w.shape[0]), _linear_dtype(x, w)
-    if bias is not None and (bias := as_array("bias", bias)).shape != shape[-1:]:
-        raise ShapeError(f"bias has shape {bias.shape}, but w needs {shape[-1:]}")
-    if residual is not None and (residual := as_array("residual", residual)).shape != shape:
-        raise ShapeError(f"residual has shape {residual.shape}, but the result has shape {shape}")
+    bias, residual = as_shaped("bias", bias, shape[-1:]), as_shaped("residual", residual, shape)
     if bias is not None or activation is not None or residual is not None:
         dtype = FLOAT32 if dtype == np.int32 and isinstance(w, Weights) else floating(dtype)
     arguments = x, w, bias, as_activation(activation), residual

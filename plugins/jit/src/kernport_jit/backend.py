@@ -18,6 +18,7 @@ from kernport_jit.kernels import (
     linear,
     movement,
     normalization,
+    pixels,
     quantize,
     reductions,
     roofs,
@@ -235,6 +236,25 @@ class CpuBackend(kp.Backend):
     @recordable
     def pool2d(self, kind: str, x: Array, window: kp.Window, out: Array = NEW) -> Array:
         return self.submit(out, convolution.pool2d, kind, x, window, out)
+
+    @recordable
+    def conv2d_nhwc(
+        self,
+        x: Array,
+        filters: kp.Weights,
+        bias: Array | None,
+        residual: Array | None,
+        window: kp.Window,
+        groups: int,
+        activation: kp.Expression | None,
+        out: Array = NEW,
+    ) -> Array:
+        finish = Finish(out).add(bias).add(residual).activate(activation)
+        return self.submit(out, pixels.conv2d, x, filters, window, groups, finish)
+
+    @recordable
+    def pool2d_nhwc(self, kind: str, x: Array, window: kp.Window, out: Array = NEW) -> Array:
+        return self.submit(out, pixels.pool2d, kind, x, window, out)
 
     @recordable
     def dot(self, x: Array, y: Array, out: Array = NEW) -> Array:

@@ -40,6 +40,8 @@ class Isa:
     #: Whether there are instructions to convert float16. Without them it takes integer arithmetic.
     converts_halves: bool = False
     float_tile: Tile = Tile(4, 1)
+    #: Other tiles for the product that reads its operands in place, to fit any number of columns.
+    direct_tiles: tuple[Tile, ...] = ()
     #: Its rows must divide both 8 and `lanes`.
     attention_tile: Tile = Tile(4, 1)
     #: Panels that a matrix-vector product reads at once. One stream cannot fill the memory bus.

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import cast
 
 import numpy as np
 
@@ -11,11 +12,15 @@ from kernport_jit.kernels import linear, phases, winograd
 from kernport_jit.kernels.elementwise import copy
 from kernport_jit.kernels.finish import Finish
 from kernport_jit.kernels.formulas import Formula, ResultRow
+from kernport_jit.kernels.packing import FloatPacking
+from kernport_jit.kernels.prepared import packing_for
 from kernport_jit.kernels.sources import AlongOutputs
 from kernport_jit.language import Array, Value, Var, constant, f32, fma, largest, loop, spans
+from kernport_jit.language.types import type_of
 from kernport_jit.runtime.batch import Batch
 
 _PIXELS_AT_ONCE = 1 << 19  # Bounds the temporaries, and keeps them in cache between the passes.
+_WINOGRAD_PIXELS = 400  # To repay transforming the filters, which every call does anew.
 
 
 @Kernel
@@ -51,16 +56,14 @@ def conv2d(
 ) -> None:
     if not weight.flags.c_contiguous:
         copy(batch, weight, weight := batch.temporary(weight.shape, weight.dtype))
-    filters, by_winograd = (
-        weight.reshape(len(weight), -1),
-        winograd.suits(window, groups, weight, finish.out),
-    )
-    if by_winograd:
-        filters = winograd.prepare(batch, weight)
+    filters = weight.reshape(len(weight), -1)
+    if winograd.suits(
+        window, groups, min(weight.shape[:2]), finish.out.shape[2:], _WINOGRAD_PIXELS
+    ):
+        _by_winograd(batch, x, filters, window, finish)
+        return
     for images, part in _slabs(batch, x, finish):
-        if by_winograd:
-            winograd.convolve(batch, images, filters, window, part)
-        elif groups == x.shape[1] == len(weight):
+        if groups == x.shape[1] == len(weight):
             _slide(batch, "sum", images, window, filters, part)
         else:
             _by_product(
@@ -108,6 +111,20 @@ def _slide(
     finish.launch(batch, slide_plane, tasks, cost, kind, planes, taps, pitch, filters)
 
 
+def _by_winograd(
+    batch: Batch, x: kp.Array, filters: kp.Array, window: kp.Window, finish: Finish
+) -> None:
+    """By way of the layout with the channels last."""
+    packing = cast(FloatPacking, packing_for(batch.isa, type_of(filters.dtype)))
+    filters = winograd.prepare(batch, packing, filters.view(np.uint8), channels_last=False)
+    for images, part in _slabs(batch, x, finish):
+        images, part = np.moveaxis(images, 1, 3), part.view(lambda each: np.moveaxis(each, 1, 3))
+        pixels, results = (batch.temporary(each.shape, each.dtype) for each in (images, part.out))
+        copy(batch, images, pixels)
+        winograd.convolve(batch, pixels, filters, window, part._replace(out=results))
+        copy(batch, results, part.out)
+
+
 def _by_product(
     batch: Batch, x: kp.Array, filters: kp.Array, window: kp.Window, finish: Finish
 ) -> None:
@@ -123,6 +140,6 @@ def _by_product(
     offsets = (np.arange(channels)[:, None] * planes.strides[1] + taps).ravel()
     pixels = planes.reshape(entries, groups, -1, 1)[:, :, :count]
     sums = batch.temporary((entries, groups, outputs, height * pitch), np.float32)
-    packing = linear.packing_for(batch.isa, f32)
+    packing = packing_for(batch.isa, f32)
     linear.tile(batch, packing, AlongOutputs, filters, pixels, offsets, Finish(sums[..., :count]))
     finish.apply(batch, sums.reshape(entries, -1, height, pitch)[..., :width])

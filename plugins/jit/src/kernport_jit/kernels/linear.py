@@ -2,23 +2,22 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache
 from itertools import groupby
 
 import numpy as np
 
 import kernport as kp
-from kernport_jit.isa import Isa
-from kernport_jit.kernels import products
+from kernport_jit.kernels import direct, products
 from kernport_jit.kernels.elementwise import IDENTITY, copy, dense_rows, has_dense_rows
 from kernport_jit.kernels.finish import Finish
-from kernport_jit.kernels.formats import FORMATS, GROUP, INT8, BlockFormat
+from kernport_jit.kernels.formats import GROUP, INT8
 from kernport_jit.kernels.indices import as_words
-from kernport_jit.kernels.packing import Packing
+from kernport_jit.kernels.packing import FloatPacking, Packing
+from kernport_jit.kernels.prepared import pack, packing_for, packing_of, panel_offsets, panels
 from kernport_jit.kernels.reductions import reduce
 from kernport_jit.kernels.sources import AlongInputs, AlongOutputs, Packed, Source
-from kernport_jit.kernels.tiles import Tile
-from kernport_jit.language import Type, f32
+from kernport_jit.kernels.tiles import Tile, even_share
+from kernport_jit.language import f32
 from kernport_jit.runtime.batch import Batch
 
 _BYTES_PER_NANOSECOND = 20
@@ -28,11 +27,6 @@ _TASKS_PER_THREAD = 8
 _EXACT_COLUMNS = 1024  # float32 holds any sum of so many products of bytes.
 _STREAMED_TILES = 4
 _FIRST = as_words(np.zeros(_STREAMED_TILES, np.int32))
-
-
-@cache
-def packing_for(isa: Isa, kind: BlockFormat | Type) -> Packing:
-    return isa.quantized_packing(kind) if isinstance(kind, BlockFormat) else isa.float_packing(kind)
 
 
 def linear(batch: Batch, x: kp.Array, w: kp.Array | kp.Weights, finish: Finish) -> None:
@@ -50,7 +44,7 @@ def shared_linear(batch: Batch, x: kp.Array, weights: Sequence[kp.Weights], out:
     x, out, start = np.atleast_2d(x), np.atleast_2d(out), 0
 
     def kinship(index: int) -> object:
-        whole = weights[index].shape[0] % _packing_of(batch, weights[index]).lanes == 0
+        whole = weights[index].shape[0] % packing_of(batch, weights[index]).lanes == 0
         return weights[index].format if whole else index
 
     for _, indices in groupby(range(len(weights)), kinship):
@@ -64,7 +58,7 @@ def expert_linear(
     batch: Batch, x: kp.Array, choices: kp.Array, experts: Sequence[kp.Weights], out: kp.Array
 ) -> None:
     """Tasks go strip by strip, so that rows which share an expert find its panels in cache."""
-    packing, (w, offsets) = _packing_of(batch, experts[0]), _panels(batch, experts)
+    packing, (w, offsets) = packing_of(batch, experts[0]), panels(batch, experts)
     offsets, out = offsets.reshape(len(experts), -1), np.atleast_2d(out)
     _stream(batch, packing, 1, np.atleast_2d(x), w, offsets, as_words(choices), Finish(out))
 
@@ -88,6 +82,8 @@ def multiply(batch: Batch, x: kp.Array, w: kp.Array, finish: Finish) -> None:
         x = np.broadcast_to(dense_rows(batch, x), (*stack, rows, inputs))
         tasks, cost = math.prod(stack) * -(-w.shape[-2] // batch.isa.side), w.size * (6 + rows) / 40
         finish.launch(batch, products.multiply_by_dots, tasks, cost, (min(rows, 2),), x, w)
+    elif along_outputs and direct.suits(batch, w.mT):
+        direct.by_matrix(batch, np.broadcast_to(x, (*stack, rows, inputs)), w.mT, finish)
     else:
         source = AlongOutputs if along_outputs else AlongInputs
         offsets = np.arange(inputs if along_outputs else 1) * w.strides[-1]
@@ -105,9 +101,9 @@ def multiply_integers(batch: Batch, x: kp.Array, w: kp.Array, out: kp.Array) -> 
                     _whole_groups(batch, each[entry][:, start:][:, :_EXACT_COLUMNS])
                     for each in (x, w)
                 )
-                packed = _pack(batch, packing, matrix.view(np.uint8), matrix.shape[1])
+                packed = pack(batch, packing, matrix.view(np.uint8), matrix.shape[1])
                 finish = Finish(out[entry]).add(out[entry] if start else None)
-                tile(batch, packing, Packed, rows, packed, _offsets(packed), finish)
+                tile(batch, packing, Packed, rows, packed, panel_offsets(packed), finish)
 
 
 def tile(
@@ -123,7 +119,7 @@ def tile(
     height, stack = packing.tile.rows, finish.out.shape[:-2]
     row_bytes = x.size // x.shape[-2] // packing.block * packing.record_bytes + 1
     slab = max(_ENCODED_BYTES // row_bytes, products.max_rows(packing))
-    slab = _even_share(x.shape[-2], slab, height)
+    slab = even_share(x.shape[-2], slab, height)
     for start in range(0, x.shape[-2], slab):
         with batch.scope():
             part = finish.view(lambda each: each[..., start : start + slab, :])  # noqa: B023
@@ -144,9 +140,9 @@ def _share_out(packing: Packing, entries: int, tiles: int, strips: int) -> tuple
 
     Every result is summed in the same order, however they are cut.
     """
-    band = _even_share(tiles, products.max_rows(packing) // packing.tile.rows)
+    band = even_share(tiles, products.max_rows(packing) // packing.tile.rows)
     width, wanted = (
-        _even_share(strips, products.max_strips(packing)),
+        even_share(strips, products.max_strips(packing)),
         _TASKS_PER_THREAD * kp.get_threads(),
     )
     while (tasks := entries * -(-tiles // band) * -(-strips // width)) < wanted:
@@ -159,23 +155,22 @@ def _share_out(packing: Packing, entries: int, tiles: int, strips: int) -> tuple
     return tasks, [band, width]
 
 
-def _even_share(count: int, most: int, multiple: int = 1) -> int:
-    share = -(-count // -(-count // most))
-    return share + -share % multiple
-
-
 def _by_weights(batch: Batch, x: kp.Array, weights: Sequence[kp.Weights], finish: Finish) -> None:
-    packing, (w, offsets) = _packing_of(batch, weights[0]), _panels(batch, weights)
+    packing, (w, offsets) = packing_of(batch, weights[0]), panels(batch, weights)
     rows, width = x.size // x.shape[-1], finish.out.shape[-1]
     if rows <= _STREAMED_TILES * batch.isa.few_rows:
-        height = _even_share(rows, batch.isa.few_rows)
+        height = even_share(rows, batch.isa.few_rows)
         _stream(batch, packing, height, x, w, offsets[None], _FIRST, finish)
         return
     if x.ndim > 2 and _merges(finish):
         if not x.flags.c_contiguous:
             copy(batch, x, x := batch.temporary(x.shape, x.dtype))
         x, finish = x.reshape(rows, -1), finish.view(lambda each: each.reshape(rows, width))
-    tile(batch, packing, Packed, x, np.broadcast_to(w, x.shape[:-2] + w.shape), offsets, finish)
+    w = np.broadcast_to(w, x.shape[:-2] + w.shape)
+    if isinstance(packing, FloatPacking):
+        direct.by_panels(batch, packing, x, w, offsets, finish)
+    else:
+        tile(batch, packing, Packed, x, w, offsets, finish)
 
 
 def _by_integer_weights(batch: Batch, x: kp.Array, w: kp.Weights, finish: Finish) -> None:
@@ -236,38 +231,6 @@ def _encode(
     tasks = math.prod(stack) * tiles * height
     batch.launch(products.encode_row, tasks, x.size * 0.3, packing, x, rows, encoded)
     return encoded
-
-
-def _packing_of(batch: Batch, w: kp.Weights) -> Packing:
-    return packing_for(batch.isa, FORMATS[w.format])
-
-
-def _panels(batch: Batch, weights: Sequence[kp.Weights]) -> tuple[kp.Array, kp.Array]:
-    """The first matrix, packed, and the offset from there of each panel of them all."""
-
-    def packed(w: kp.Weights) -> kp.Array:
-        def pack() -> kp.Array:  # In a batch of its own, which no recording repeats.
-            now = Batch(batch.library)
-            result = _pack(now, packing, w.data, w.shape[1])
-            now.replay()
-            return result
-
-        return w.prepared(packing := _packing_of(batch, w), pack)
-
-    matrices = [packed(w) for w in weights]
-    offsets = [batch.distance(matrices[0], each) + _offsets(each) for each in matrices]
-    return matrices[0], np.concatenate(offsets)
-
-
-def _offsets(packed: kp.Array) -> kp.Array:
-    return np.arange(len(packed)) * packed.strides[0]
-
-
-def _pack(batch: Batch, packing: Packing, matrix: kp.Array, columns: int) -> kp.Array:
-    panels = -(-len(matrix) // packing.lanes)
-    packed = batch.temporary((panels, packing.panel_bytes(columns)), np.uint8)
-    batch.launch(products.pack_panel, panels, packed.nbytes * 0.2, packing, matrix, columns, packed)
-    return packed
 
 
 def _whole_groups(batch: Batch, x: kp.Array) -> kp.Array:

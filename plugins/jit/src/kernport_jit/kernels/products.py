@@ -44,11 +44,14 @@ def max_rows(packing: Packing) -> int:
 
 
 @Kernel
-def pack_panel(panel: Value, packing: Packing, matrix: Array, columns: Value, out: Array) -> None:
-    def row(lane: Value) -> Pointer:
-        return matrix.at(minimum(panel * packing.lanes + lane, matrix.shape[0] - 1))
+def pack_panel(task: Value, packing: Packing, w: Array, columns: Value, out: Array) -> None:
+    entry, panel = divmod(task, out.shape[-2])
+    first = w.row(entry, inner=2)
 
-    packing.pack(row, columns, out.at(panel))
+    def row(lane: Value) -> Pointer:
+        return first.after(minimum(panel * packing.lanes + lane, w.shape[-2] - 1) * w.strides[-2])
+
+    packing.pack(row, columns, out.row(task))
 
 
 @Kernel

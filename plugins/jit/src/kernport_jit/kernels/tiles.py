@@ -17,6 +17,12 @@ class Tile(NamedTuple):
     panels: int
 
 
+def even_share(count: int, most: int, multiple: int = 1) -> int:
+    """The size of the fewest equal pieces that hold at most so many, rounded up to a multiple."""
+    share = -(-count // -(-count // most))
+    return share + -share % multiple
+
+
 class Accumulators:
     """A tile of sums that stays in registers round a loop."""
 

@@ -4,30 +4,39 @@ The matrices are those for the points 0, 1, -1, 2, -2 and infinity (Lavin and Gr
 """
 
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 
 import kernport as kp
 from kernport_jit.kernel import Kernel
-from kernport_jit.kernels import phases
+from kernport_jit.kernels import direct
 from kernport_jit.kernels.finish import Finish
 from kernport_jit.kernels.formulas import Formula, ResultRow
-from kernport_jit.kernels.linear import multiply
+from kernport_jit.kernels.packing import FloatPacking
+from kernport_jit.kernels.prepared import pack, packing_for, panel_offsets
+from kernport_jit.kernels.tiles import even_share
 from kernport_jit.language import (
     Array,
+    Pointer,
     Span,
     Value,
-    concatenate,
+    ceil_div,
     f32,
     fma,
+    i64,
     loop,
     minimum,
     scratch,
     spans,
     target,
-    transpose,
+    where,
 )
 from kernport_jit.runtime.batch import Batch
+
+_OUTPUTS_AT_ONCE = 256
+_SLAB_BYTES = 4 << 20  # Of transformed inputs and sums, which so stay in cache between the passes.
+_FEWEST_TILES = 96  # In a slab, to repay reading the filters once more.
 
 _POINTS = 0, 1, -1, 2, -2
 _FILTER = [
@@ -64,76 +73,120 @@ def _combine(factors: Sequence[float], values: Sequence[Value]) -> Value:
 
 
 @Kernel
-def transform_filters(output: Value, weight: Array, out: Array) -> None:
-    """The lanes run across channels."""
-    for span in spans(weight.shape[1]):
-        taps = [
-            weight.at(output, 0, *tap).every(weight.strides[1])[span] for tap in np.ndindex(3, 3)
-        ]
+def transform_filters(
+    panel: Value, packing: FloatPacking, w: Array, per_tap: Value, per_channel: Value, out: Array
+) -> None:
+    """From a packed panel, whose columns are taps and channels in any order, to one a point."""
+    lanes, filters = packing.lanes, w.at(panel).view(packing.element)
+    for channel in loop(out.shape[-1] // lanes):
+        first = filters + channel * per_channel * lanes
+        taps = [first[Span(per_tap * (tap * lanes), lanes)] for tap in range(9)]
         for point, value in enumerate(_sandwich(_FILTER, taps)):
-            (out.at(point, output) + span.start).store(value)
+            out.at(point, panel)[Span(channel * lanes, lanes)] = value
 
 
 @Kernel
-def transform_inputs(plane: Value, x: Array, taps: Array, out: Array) -> None:
-    """The lanes run across tiles, which in phases of stride 4 are neighbours."""
-    entry, channel = divmod(plane, x.shape[1])
-    for start in loop(0, out.shape[3], target().lanes):
-        span = Span(start, target().lanes)
-        square = [x.at(entry, channel).after(taps.data[tap])[span] for tap in range(36)]
+def transform_inputs(
+    task: Value,
+    x: Array,
+    blank: Array,
+    first: Value,
+    down: Value,
+    across: Value,
+    above: Value,
+    beside: Value,
+    out: Array,
+) -> None:
+    """One tile. Where it hangs over the image, it reads `blank`."""
+    entry, top, left = _corner(first + task, down, across)
+    pixels = scratch(i64, 36)
+    for row in loop(6):
+        for column in range(6):
+            y, at = top + row - above, left + column - beside
+            inside = (y >= 0) & (y < x.shape[1]) & (at >= 0) & (at < x.shape[2])
+            pixel = where(inside, x.at(entry, y, at).location, blank.data.location)
+            pixels[row * 6 + column] = pixel
+    for span in spans(x.shape[3]):
+        square = [Pointer.at(pixels[tap], x.data.element)[span] for tap in range(36)]
         for point, value in enumerate(_sandwich(_INPUT, square)):
-            out.at(entry, point, channel)[span] = value
+            out.at(point, task)[span._replace(mask=None)] = value
 
 
 @Kernel
 def transform_results(
-    plane: Value, x: Array, pitch: Value, formula: Formula, *arrays: Array
+    task: Value,
+    x: Array,
+    first: Value,
+    height: Value,
+    width: Value,
+    formula: Formula,
+    *arrays: Array,
 ) -> None:
-    (entry, output), lanes = divmod(plane, x.shape[2]), target().lanes
-    height, width, rows = arrays[-1].shape[-2], arrays[-1].shape[-1], scratch(f32, 16 * lanes)
-    for top in loop(0, height, 4):
-        for left in loop(0, width, 4 * lanes):
-            span = Span(top // 4 * pitch + left // 4, lanes)
-            square = _sandwich(_OUTPUT, [x.at(entry, point, output)[span] for point in range(36)])
-            for at in range(0, 16, 4):
-                (rows + at * lanes).store(concatenate(transpose(square[at : at + 4])))
-            for row in loop(minimum(height - top, 4)):
-                result = ResultRow.at(formula, arrays, plane * height + top + row, left)
-                for part in spans(minimum(width - left, 4 * lanes)):
-                    result.store(part, (rows + row * (4 * lanes))[part])
+    """One tile. The arrays are (pixels, outputs)."""
+    entry, top, left = _corner(first + task, ceil_div(height, 4), ceil_div(width, 4))
+    pixels = scratch(f32, 16 * _OUTPUTS_AT_ONCE)
+    for start in loop(0, x.shape[2], _OUTPUTS_AT_ONCE):
+        count = minimum(x.shape[2] - start, _OUTPUTS_AT_ONCE)
+        for at in loop(0, count, target().lanes):
+            span = Span(at, target().lanes)
+            square = [(x.at(point, task) + start)[span] for point in range(36)]
+            for index, value in enumerate(_sandwich(_OUTPUT, square)):
+                (pixels + index * _OUTPUTS_AT_ONCE)[span] = value
+        corner = ResultRow.at(formula, arrays, (entry * height + top) * width + left, start)
+        for row in loop(minimum(height - top, 4)):
+            for column in loop(minimum(width - left, 4)):
+                result = corner.below(row * width + column)
+                for span in spans(count, unroll=4):
+                    result.store(span, (pixels + (row * 4 + column) * _OUTPUTS_AT_ONCE)[span])
 
 
-def suits(window: kp.Window, groups: int, weight: kp.Array, out: kp.Array) -> bool:
-    """With few channels or few tiles, the transforms cost more than they save."""
+def _corner(tile: Value, down: Value, across: Value) -> tuple[Value, Value, Value]:
+    rest, column = divmod(tile, across)
+    entry, row = divmod(rest, down)
+    return entry, row * 4, column * 4
+
+
+def suits(window: kp.Window, groups: int, channels: int, pixels: Sequence[int], least: int) -> bool:
+    """With few channels, or under `least` pixels, the transforms cost more than they save."""
     plain = (window.size, window.stride, window.dilation, groups) == ((3, 3), (1, 1), (1, 1), 1)
-    return (
-        plain and min(weight.shape[:2]) >= 16 and min(out.shape[2:]) >= 8 and out[0, 0].size >= 400
-    )
+    return plain and channels >= 16 and min(pixels) >= 8 and pixels[0] * pixels[1] >= least
 
 
-def prepare(batch: Batch, weight: kp.Array) -> kp.Array:
-    outputs, channels = weight.shape[:2]
-    filters = _padded(batch, (36, outputs, channels))
-    batch.launch(transform_filters, outputs, weight.size * 1.5, weight, filters)
-    return filters
+def prepare(batch: Batch, packing: FloatPacking, w: kp.Array, channels_last: bool) -> kp.Array:
+    """Filters (outputs, bytes), of the packing's element, as float32 panels for each point."""
+    channels = w.shape[1] // (9 * packing.element.size)
+    packed = pack(batch, packing, w, 9 * channels)
+    filters = batch.temporary((36, len(packed), channels * packing.lanes), np.float32)
+    steps = (channels, 1) if channels_last else (1, 9)
+    cost = filters.size * 0.15
+    batch.launch(transform_filters, len(packed), cost, packing, packed, *steps, filters)
+    return filters.view(np.uint8)
 
 
 def convolve(
     batch: Batch, x: kp.Array, filters: kp.Array, window: kp.Window, finish: Finish
 ) -> None:
-    entries, outputs, height, width = finish.out.shape
+    """Channels come last, and are contiguous. The result's pixels merge into one axis."""
+    (entries, height, width, outputs), channels = finish.out.shape, x.shape[3]
+    finish = finish.view(lambda each: each.reshape(-1, outputs))
+    packing, blank = cast(FloatPacking, packing_for(batch.isa, f32)), np.zeros(channels, x.dtype)
     down, across = -(-height // 4), -(-width // 4)
-    tiling = window._replace(size=(6, 6), stride=(4, 4))
-    planes, pitch, taps = phases.split(batch, x, tiling, (down, across), 0.0)
-    tiles = (down - 1) * pitch + across
-    inputs, sums = (_padded(batch, (entries, 36, count, tiles)) for count in (x.shape[1], outputs))
-    batch.launch(transform_inputs, entries * x.shape[1], inputs.size * 0.4, planes, taps, inputs)
-    multiply(batch, filters, inputs.mT, Finish(sums))
-    finish.launch(batch, transform_results, entries * outputs, sums.size * 0.5, sums, pitch)
+    tiles, (above, _), (beside, _) = entries * down * across, *window.padding
+    slab = even_share(tiles, max(_SLAB_BYTES // (36 * 4 * (channels + outputs)), _FEWEST_TILES))
+    for first in range(0, tiles, slab):
+        with batch.scope():
+            count = min(slab, tiles - first)
+            inputs, sums = (_planes(batch, count, each) for each in (channels, outputs))
+            arguments = x, blank, first, down, across, above, beside, inputs
+            batch.launch(transform_inputs, count, inputs.size * 0.15, *arguments)
+            direct.by_panels(batch, packing, inputs, filters, panel_offsets(filters), Finish(sums))
+            finish.launch(
+                batch, transform_results, count, sums.size * 0.15, sums, first, height, width
+            )
 
 
-def _padded(batch: Batch, shape: tuple[int, ...]) -> kp.Array:
-    """Rows with room for a vector to run over, in planes that do not all share their cache sets."""
-    *stack, rows, width = shape
-    pitch = width + batch.isa.lanes + -(width + batch.isa.lanes) % 16 | 16
-    return batch.temporary((*stack, rows | 1, pitch), np.float32)[..., :rows, :width]
+def _planes(batch: Batch, rows: int, width: int) -> kp.Array:
+    """Rows of whole vectors, in planes that do not all share their cache sets."""
+    pitch = width + -width % max(batch.isa.lanes, 16)
+    planes = batch.temporary((36, rows * pitch + 16 * (rows * pitch % 32 == 0)), np.float32)
+    return planes[:, : rows * pitch].reshape(36, rows, pitch)[..., :width]

@@ -1,0 +1,171 @@
+"""Convolution and pooling with the channels last, where a vector holds channels of one pixel."""
+
+import math
+from operator import add
+from typing import cast
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+import kernport as kp
+from kernport_jit.kernel import Kernel
+from kernport_jit.kernels import direct, winograd
+from kernport_jit.kernels.elementwise import copy, dense_rows
+from kernport_jit.kernels.finish import Finish
+from kernport_jit.kernels.formulas import Formula, ResultRow
+from kernport_jit.kernels.packing import FloatPacking
+from kernport_jit.kernels.prepared import once, pack, packing_of, panel_offsets
+from kernport_jit.language import Array, Value, Var, constant, f32, fma, largest, loop, spans
+from kernport_jit.runtime.batch import Batch
+
+_WINOGRAD_PIXELS = 150  # With fewer, reading four times the weights takes longer than it saves.
+
+
+@Kernel
+def slide_row(
+    task: Value,
+    kind: str,
+    x: Array,
+    rows: Array,
+    columns: Array,
+    down: Value,
+    across: Value,
+    weights: Array | None,
+    formula: Formula,
+    *arrays: Array,
+) -> None:
+    """Each channel on its own. `rows` and `columns` are tables of `_reach`, so nothing is padded.
+
+    `down` and `across` are the dilation. The arrays are (pixels, channels).
+    """
+    entry, y = divmod(task, rows.shape[0])
+    top, first_row, height = (rows.at(y)[word] for word in range(3))
+    line = ResultRow.at(formula, arrays, task * columns.shape[0], 0)
+    for index in loop(columns.shape[0]):
+        left, first_column, width = (columns.at(index)[word] for word in range(3))
+        result = line.below(index)
+        for span in spans(x.shape[3], unroll=4):
+            total = Var(constant(f32.times(span.lanes), -np.inf if kind == "max" else 0.0))
+            for row in loop(height):
+                for column in loop(width):
+                    pixel = x.at(entry, top + row * down, left + column * across)[span]
+                    if weights is not None:
+                        weight = weights.at(first_row + row, first_column + column)[span]
+                        total.value = fma(pixel, weight, total.value)
+                    else:
+                        total.value = (largest if kind == "max" else add)(pixel, total.value)
+            if kind == "mean_inside":
+                total.value /= (height * width).to(f32)
+            result.store(span, total.value)
+
+
+def conv2d(
+    batch: Batch,
+    x: kp.Array,
+    filters: kp.Weights,
+    window: kp.Window,
+    groups: int,
+    finish: Finish,
+) -> None:
+    (outputs, inputs), channels = filters.shape, x.shape[3]
+    packing = cast(FloatPacking, packing_of(batch, filters))
+    finish = finish._replace(operands=tuple(_merging(batch, each) for each in finish.operands))
+    if groups == channels == outputs:
+        taps = filters.prepared("taps", lambda: kp.dequantize(filters).T.copy())
+        _slide(batch, "sum", x, window, taps.reshape(*window.size, outputs), finish)
+    elif winograd.suits(
+        window, groups, min(channels, outputs), finish.out.shape[1:3], _WINOGRAD_PIXELS
+    ):
+        transformed = once(
+            batch,
+            filters,
+            (packing, "winograd"),
+            lambda now: winograd.prepare(now, packing, filters.data, channels_last=True),
+        )
+        winograd.convolve(batch, dense_rows(batch, x), transformed, window, finish)
+    else:
+        matrices = filters.data.reshape(groups, outputs // groups, -1)
+        w = once(
+            batch, filters, (packing, groups), lambda now: pack(now, packing, matrices, inputs)
+        )
+        rows, offsets = _windows(batch, x, window, groups)
+        finish = finish.view(lambda each: each.reshape(-1, *matrices.shape[:2]).swapaxes(0, 1))
+        direct.by_panels(batch, packing, rows, w, panel_offsets(w), finish, offsets)
+
+
+def pool2d(batch: Batch, kind: str, x: kp.Array, window: kp.Window, out: kp.Array) -> None:
+    finish = Finish(out).scale(1 / math.prod(window.size) if kind == "mean" else 1)
+    _slide(batch, kind, x, window, None, finish)
+
+
+def _merging(batch: Batch, operand: kp.Array) -> kp.Array:
+    """A bias or a residual whose pixels can become one axis."""
+    if operand.ndim > 1 and not operand.flags.c_contiguous:
+        copy(batch, operand, operand := batch.temporary(operand.shape, operand.dtype))
+    return operand
+
+
+def _windows(
+    batch: Batch, x: kp.Array, window: kp.Window, groups: int
+) -> tuple[kp.Array, list[int]]:
+    """The first run of each group's window at each position, and the offsets of all its runs."""
+    x = _padded(batch, x, window)
+    (entries, _, _, channels), (height, width) = x.shape, window.size
+    if window.size == window.stride == (1, 1):
+        return x.reshape(-1, groups, channels // groups).swapaxes(0, 1), [0]
+    whole = width if groups == window.dilation[1] == 1 else 1  # A row of the window is one run.
+    down, across = window._replace(padding=((0, 0), (0, 0))).positions(x.shape[:3])
+    runs = sliding_window_view(x.reshape(entries, x.shape[1], -1), whole * channels, 2)
+    runs = runs[:, :: window.stride[0], :: window.stride[1] * channels][:, :down, :across]
+    offsets = [
+        row * window.dilation[0] * x.strides[1] + column * window.dilation[1] * x.strides[2]
+        for row, column in np.ndindex(height, width // whole)
+    ]
+    return np.moveaxis(runs.reshape(entries, down, across, groups, -1), 3, 0), offsets
+
+
+def _padded(batch: Batch, x: kp.Array, window: kp.Window) -> kp.Array:
+    """As contiguous float32."""
+    (entries, height, width, channels), ((top, bottom), (left, right)) = x.shape, window.padding
+    if not top + bottom + left + right and x.flags.c_contiguous and x.dtype == np.float32:
+        return x
+    shape = entries, top + height + bottom, left + width + right, channels
+    padded, zero = batch.temporary(shape, np.float32), np.zeros((), np.float32)
+    rows = padded[:, top : top + height]
+    edges = (
+        padded[:, :top],
+        padded[:, top + height :],
+        rows[:, :, :left],
+        rows[:, :, left + width :],
+    )
+    for edge in edges:
+        if edge.size:
+            copy(batch, zero, edge)
+    copy(batch, x, rows[:, :, left : left + width])
+    return padded
+
+
+def _slide(
+    batch: Batch,
+    kind: str,
+    x: kp.Array,
+    window: kp.Window,
+    weights: kp.Array | None,
+    finish: Finish,
+) -> None:
+    entries, height, _, channels = finish.out.shape
+    tables = (_reach(x, window, finish.out, axis) for axis in (0, 1))
+    arguments = kind, dense_rows(batch, x), *tables, *window.dilation, weights
+    cost = finish.out.size * (math.prod(window.size) + 4) * 0.04
+    flat = finish.view(lambda each: each.reshape(-1, channels))
+    flat.launch(batch, slide_row, entries * height, cost, *arguments)
+
+
+def _reach(x: kp.Array, window: kp.Window, out: kp.Array, axis: int) -> kp.Array:
+    """At each position along an axis, the window's first pixel inside, its tap, and how many."""
+    starts = np.arange(out.shape[1 + axis]) * window.stride[axis] - window.padding[axis][0]
+    step = window.dilation[axis]
+    first, stop = (
+        np.clip(-((starts - edge) // step), 0, window.size[axis]) for edge in (0, x.shape[1 + axis])
+    )
+    return np.stack([starts + first * step, first, stop - first], 1)
