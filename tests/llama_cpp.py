@@ -11,6 +11,7 @@ from pathlib import Path
 import cffi
 import numpy as np
 
+import kernport as kp
 from tests.helpers import run
 
 ROOT = Path(__file__).parents[1]
@@ -54,8 +55,20 @@ def quantize(source, target, format):
     return target
 
 
+def quantize_rows(x, format):
+    """The bytes that ggml makes of a float32 matrix, in a format such as "q4_k"."""
+    ffi, layout = cffi.FFI(), kp.FORMATS[format]
+    ffi.cdef("size_t ggml_quantize_chunk(int, float *, void *, int64_t, int64_t, int64_t, void *);")
+    ggml = ffi.dlopen(str(_fetched("lib/libggml-base.so")))
+    data = np.empty((len(x), layout.row_bytes(x.shape[1])), np.uint8)
+    buffers = ffi.from_buffer("float[]", x), ffi.from_buffer(data)
+    ggml.ggml_quantize_chunk(layout.ggml_type, *buffers, 0, *x.shape, ffi.NULL)
+    return data
+
+
 def perplexity(model, text_path, context=512, chunks=-1):
     options = "--ctx-size", context, "--batch-size", context, "--chunks", chunks, "--no-warmup"
+    options += "--threads", kp.get_threads()
     done = program("llama-perplexity", "--model", model, "--file", text_path, *options)
     return float(re.search(r"Final estimate: PPL = (\S+)", done.stdout + done.stderr)[1])
 

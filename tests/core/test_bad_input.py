@@ -55,7 +55,7 @@ BAD = [
     (lambda: kp.quantize(X, "q40"), ValueError, "did you mean 'q4_0'"),
     (lambda: kp.quantize(normal(2, 33), "q4_0"), ValueError, "multiple of 32 columns"),
     (lambda: kp.quantize(X[0], "q4_0"), ValueError, "needs a matrix"),
-    (lambda: kp.quantize(normal(1, 256), "q4_k"), ValueError, "read but not written"),
+    (lambda: kp.quantize(normal(1, 256), "q2_k"), ValueError, "read but not written"),
     (lambda: kp.dequantize(X), TypeError, "needs Weights"),
     (lambda: kp.Weights("q4_0", (1, 32), bytes(17)), ValueError, "take 18 bytes"),
     (lambda: kp.Weights("q4_0", (-1, -32), bytes(18)), ValueError, "rows, columns"),

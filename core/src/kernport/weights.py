@@ -6,6 +6,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from kernport import k_quants
 from kernport.arguments import as_integer
 from kernport.errors import DTypeError, ShapeError
 from kernport.formats import find_format
@@ -92,9 +93,12 @@ def encode(values: NDArray[Any], format: str) -> NDArray[np.uint8]:
     """Rows of values as a format's bytes."""
     if format in _NUMPY_FORMATS:
         return values.astype(_NUMPY_FORMATS[format], order="C").view(np.uint8)
+    values = np.ascontiguousarray(values, np.float32)
+    if format in k_quants.ENCODERS:
+        return k_quants.encode(values, format)
     from gguf import quants
 
-    return quants.quantize(np.ascontiguousarray(values, np.float32), _ggml_type(format))
+    return quants.quantize(values, _ggml_type(format))
 
 
 def _as_matrix_shape(shape: Any) -> tuple[int, int]:
