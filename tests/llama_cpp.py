@@ -6,6 +6,7 @@ A missing tool fails a test, and never skips it.
 import re
 import sys
 import tempfile
+from functools import cache
 from pathlib import Path
 
 import cffi
@@ -57,9 +58,7 @@ def quantize(source, target, format):
 
 def quantize_rows(x, format):
     """The bytes that ggml makes of a float32 matrix, in a format such as "q4_k"."""
-    ffi, layout = cffi.FFI(), kp.FORMATS[format]
-    ffi.cdef("size_t ggml_quantize_chunk(int, float *, void *, int64_t, int64_t, int64_t, void *);")
-    ggml = ffi.dlopen(str(_fetched("lib/libggml-base.so")))
+    (ffi, ggml), layout = _ggml(), kp.FORMATS[format]
     data = np.empty((len(x), layout.row_bytes(x.shape[1])), np.uint8)
     buffers = ffi.from_buffer("float[]", x), ffi.from_buffer(data)
     ggml.ggml_quantize_chunk(layout.ggml_type, *buffers, 0, *x.shape, ffi.NULL)
@@ -87,6 +86,13 @@ def logits(model, ids):
 def _fetched(name):
     assert (BUILD / name).exists(), f"{BUILD / name} is missing; `make test-slow` fetches it"
     return BUILD / name
+
+
+@cache  # The library aborts if it is unloaded and loaded again.
+def _ggml():
+    ffi = cffi.FFI()
+    ffi.cdef("size_t ggml_quantize_chunk(int, float *, void *, int64_t, int64_t, int64_t, void *);")
+    return ffi, ffi.dlopen(str(_fetched("lib/libggml-base.so")))
 
 
 def _logits(path, ids):
