@@ -21,8 +21,11 @@ class Expression:
     name: str
     operands: tuple[Any, ...]
     arity: int
+    #: How many terms it would have if it were written out, repeats and all.
+    size: int
 
     def __new__(cls, name: str, *operands: Any) -> "Expression":
+        size = 1
         if name == "input":
             arity = operands[0] + 1
         elif name == "constant":
@@ -30,12 +33,14 @@ class Expression:
         elif name in PRIMITIVES and PRIMITIVES[name].arity == len(operands):
             operands = tuple(x if isinstance(x, cls) else cls("constant", x) for x in operands)
             arity = max(operand.arity for operand in operands)
+            size += sum(operand.size for operand in operands)
         elif name in PRIMITIVES:
             raise InvalidArgument(f"{name} does not take {len(operands)} operands")
         else:
             raise InvalidArgument(unknown("primitive", name, PRIMITIVES))
         expression = super().__new__(cls)
-        expression.name, expression.operands, expression.arity = name, operands, arity
+        expression.name, expression.operands = name, operands
+        expression.arity, expression.size = arity, size
         return _interned.setdefault((name, *operands), expression)
 
     @classmethod

@@ -40,7 +40,7 @@ class Binary(Protocol):
 
 
 def evaluate(expression: Expression, operands: tuple[Any, ...], out: Array | None) -> Array:
-    values = [x if type(x) in _PYTHON_NUMBERS else as_array("an operand", x) for x in operands]
+    values = [x if type(x) in _PYTHON_NUMBERS else _as_operand(x) for x in operands]
     kinds: Any = tuple(type(x) if type(x) in _PYTHON_NUMBERS else x.dtype for x in values)
     dtype, scalars = _dtypes(expression, kinds, tuple(map(type, kinds)))
     arrays = [_as_scalar(x, scalars) if type(x) in _PYTHON_NUMBERS else x for x in values]
@@ -90,12 +90,20 @@ def _dtypes(expression: Expression, kinds: tuple[Any, ...], _exact: object) -> t
     return result, widened(result)
 
 
-def _as_scalar(number: float, dtype: DType) -> Array:
+def _as_operand(x: Any) -> Array:
+    array = as_array("an operand", x)
+    return _as_scalar(x, array.dtype) if isinstance(x, np.generic) else array
+
+
+def _as_scalar(number: Any, dtype: DType) -> Array:
+    """Read-only, which tells a graph that it is a constant."""
     try:
         with np.errstate(over="ignore"):
-            return np.array(number, dtype)
+            scalar = np.array(number, dtype)
     except OverflowError as error:
         raise InvalidArgument(str(error)) from error
+    scalar.flags.writeable = False
+    return scalar
 
 
 def as_activation(activation: str | Expression | None) -> Expression | None:

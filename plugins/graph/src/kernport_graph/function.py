@@ -16,6 +16,7 @@ from kernport.routing import current_route
 from kernport_graph import trees
 from kernport_graph.executable import Executable
 from kernport_graph.graph import Graph
+from kernport_graph.passes import Constants, optimize
 from kernport_graph.tracing import trace
 
 P = ParamSpec("P")
@@ -38,6 +39,7 @@ class JitFunction(Generic[P, R]):
         update_wrapper(self, function, updated=())
         self._function = function
         self._traced: LRUCache[Hashable, _Traced] = LRUCache(MAX_GRAPHS)
+        self._constants = Constants()
         self._lock = threading.Lock()
 
     def __call__(self, *arguments: P.args, **options: P.kwargs) -> R:
@@ -73,7 +75,8 @@ class JitFunction(Generic[P, R]):
             ) from None
         if traced is None:
             examples = [as_array("an argument", array) for array in arrays]
-            traced = _Traced(*trace(self._function, structure, examples))
+            graph, result = trace(self._function, structure, examples)
+            traced = _Traced(optimize(graph, self._constants), result)
             with self._lock:
                 self._traced[key] = traced
         return traced, arrays

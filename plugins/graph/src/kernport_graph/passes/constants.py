@@ -1,0 +1,67 @@
+"""What passes compute from constants, made once for all the traces of a function."""
+
+import weakref
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+
+from kernport.calls import ARRAY_TYPES
+from kernport_graph.passes.views import view_key
+
+T = TypeVar("T")
+
+#: Up to this size a constant is known by its contents, since each trace may make it anew.
+_SMALL_BYTES = 1 << 14
+
+
+class Constants:
+    """Remembers each result for as long as some graph uses it."""
+
+    def __init__(self) -> None:
+        self._made: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
+
+    def derive(self, make: Callable[..., T], *arguments: Any) -> T:
+        """`make(*arguments)` for constants and hashable values. An array comes back read-only."""
+        key = make, *(argument_key(each, is_constant=True) for each in arguments)
+        if (result := self._made.get(key)) is None:
+            result = self._made[key] = make(*arguments)
+            if isinstance(result, np.ndarray):
+                frozen(result)
+            # The key holds the arguments' addresses, which nothing else may take meanwhile.
+            weakref.finalize(result, arguments.__len__).atexit = False
+        return result
+
+
+def argument_key(argument: Any, is_constant: bool) -> Hashable:
+    """Equal for two arguments if either would give the same result."""
+    if is_constant and isinstance(argument, np.ndarray) and argument.nbytes <= _SMALL_BYTES:
+        return argument.dtype, argument.shape, argument.tobytes()
+    if isinstance(argument, ARRAY_TYPES):
+        return view_key(argument)
+    # 1 equals 1.0, and 0.0 equals -0.0, yet each can give another result.
+    return repr(argument) if isinstance(argument, float) else argument
+
+
+def frozen(array: np.ndarray) -> np.ndarray:
+    array.flags.writeable = False
+    return array
+
+
+def is_frozen(array: np.ndarray) -> bool:
+    """Whether its owner has made it read-only. `np.broadcast_to` does that unasked."""
+    if array.flags.writeable:
+        return False
+    repeats = 0 in array.strides and not array.flags.c_contiguous
+    return not repeats or not any(_is_writable(base) for base in bases(array))
+
+
+def bases(array: Any) -> Iterator[Any]:
+    """The array, what it is a view of, and so on down to the owner of the memory."""
+    while array is not None:
+        yield array
+        array = array.obj if isinstance(array, memoryview) else getattr(array, "base", None)
+
+
+def _is_writable(base: Any) -> bool:
+    return isinstance(base, np.ndarray) and base.flags.writeable

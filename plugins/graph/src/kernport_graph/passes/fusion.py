@@ -1,0 +1,103 @@
+"""Chains of elementwise calls and casts become one pass over memory."""
+
+from functools import partial
+
+import numpy as np
+
+from kernport import Array, Expression
+from kernport.dtypes import DType, is_float, promote
+from kernport_graph.passes.constants import frozen
+from kernport_graph.passes.formulas import (
+    BOOL,
+    Formula,
+    Inputs,
+    is_number,
+    precision,
+    precision_of,
+    result_type,
+)
+from kernport_graph.passes.rewriter import Node, Rewriter
+from kernport_graph.passes.views import has_dense_rows, through
+
+#: A longer chain is cut. It would gain little, and run short of registers and streams.
+MAX_OPERANDS, MAX_TERMS = 24, 192
+
+_FUSABLE = "elementwise", "copy"
+_COMPARISONS = {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"}
+
+
+def fuse_elementwise(graph: Rewriter) -> None:
+    graph.apply(_fused, *_FUSABLE)
+
+
+def fuse_functions(graph: Rewriter) -> None:
+    """Only chains of one array and constant numbers, which other passes then see as one step."""
+    graph.apply(partial(_fused, one_variable=True), "elementwise")
+
+
+def _fused(graph: Rewriter, node: Node, one_variable: bool = False) -> Array | None:
+    if one_variable and sum(not is_number(graph, x) for x in node.operands) > 2:
+        return None
+    producers = [_inlinable(graph, node, x) for x in node.operands]
+    if not any(producers):
+        return None
+    # One call computes in one precision. Logic on truth values goes with any.
+    numbers = (precision_of(each) for each in (node, *producers) if each)
+    number = next((each for each in numbers if each != BOOL), BOOL)
+    inputs, (outer, operands) = Inputs(graph), Formula.of(node)
+    inner = [
+        each and _inlined(each, x, inputs, number)
+        for each, x in zip(producers, operands, strict=True)
+    ]
+    if not any(inner):
+        return None
+    expression = outer(*(term or inputs(x) for term, x in zip(inner, operands, strict=True)))
+    if len(inputs.operands) > MAX_OPERANDS or expression.size > MAX_TERMS:
+        return None
+    if one_variable and sum(not is_number(graph, x) for x in inputs.operands) > 1:
+        return None
+    if precision(node.dtype, *(x.dtype for x in inputs.operands)) != number:
+        return None
+    return Formula(expression, inputs.operands).emit(graph, node)
+
+
+def _inlinable(graph: Rewriter, node: Node, x: Array) -> Node | None:
+    """The producer of an operand, if its work is neither repeated nor slowed in the reader."""
+    producer = graph.absorbable(x, node, *_FUSABLE)
+    if producer is None or x.size != node.out.size or not has_dense_rows(x):
+        return None
+    if any(size != 1 and stride == 0 for size, stride in zip(x.shape, x.strides, strict=True)):
+        return None
+    return None if _narrows(producer) else producer
+
+
+def _narrows(node: Node) -> bool:
+    """Whether storing the result is itself a conversion that loses something."""
+    dtypes = [x.dtype for x in node.operands]
+    if is_float(node.dtype):
+        return promote(node.dtype, *filter(is_float, dtypes)) != node.dtype or (
+            node.dtype.itemsize < 4 and any(each.kind in "iu" for each in dtypes)
+        )
+    return node.dtype != BOOL and promote(node.dtype, *dtypes) != node.dtype
+
+
+def _inlined(producer: Node, view: Array, inputs: Inputs, number: DType) -> Expression | None:
+    """The view's values as they would have been stored, in terms of the producer's operands."""
+    if precision_of(producer) not in (number, BOOL):
+        return None
+    expression, operands = Formula.of(producer)
+    computed = result_type(expression, tuple(x.dtype for x in operands), number)
+    operands = [through(view, producer.out, x) for x in operands]
+    if computed is None or any(x is None for x in operands):
+        return None
+    expression = expression(*map(inputs, operands))
+    if producer.dtype == BOOL:
+        return (
+            expression
+            if expression.name in _COMPARISONS
+            else Expression("not_equal", expression, 0)
+        )
+    if computed == BOOL:
+        one, zero = (inputs(frozen(np.array(each, number))) for each in (1, 0))
+        return Expression("where", expression, one, zero)
+    return expression

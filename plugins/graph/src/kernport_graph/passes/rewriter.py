@@ -1,0 +1,240 @@
+"""A graph that knows who writes and reads each buffer, and lets a rule replace any call.
+
+Calls may write to views, to arguments and to captured arrays. A buffer that one call fills and none
+changes is *steady*, and rules see only through such buffers. Any other write is an *effect*, which
+keeps its place, and across which no read of anything unsteady is moved.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+import kernport as kp
+from kernport import Array
+from kernport.arguments import is_dense, overlap
+from kernport.backend import FALLBACK, OPERATIONS
+from kernport.calls import ARRAY_TYPES
+from kernport.dispatch import intercepting
+from kernport.dtypes import DType
+from kernport.routing import current_route
+from kernport.views import Shape, dense_strides
+from kernport_graph.graph import Buffer, Graph, Tensor, buffers
+from kernport_graph.passes.constants import Constants, argument_key, bases, is_frozen
+from kernport_graph.passes.views import broadcast_to, is_whole, restrided, through
+
+
+@dataclass(eq=False)
+class Node:
+    """A call whose arguments may be replaced. `epoch` counts the effects up to its end."""
+
+    operation: str
+    arguments: list[Any]
+    out: Array
+    epoch: int
+    is_effect: bool = False
+    is_dead: bool = False
+
+    @property
+    def shape(self) -> Shape:
+        return self.out.shape  # type: ignore[no-any-return]
+
+    @property
+    def dtype(self) -> DType:
+        return self.out.dtype  # type: ignore[no-any-return]
+
+    @property
+    def operands(self) -> list[Array]:
+        return [x for x in self.arguments if isinstance(x, ARRAY_TYPES)]
+
+    @property
+    def call(self) -> kp.Call:
+        return kp.Call(self.operation, tuple(self.arguments), self.shape, self.dtype, self.out)
+
+
+#: Gives a node's result in another way, by views and new calls, or None to leave the node be.
+Rule: TypeAlias = Callable[["Rewriter", Node], Array | None]
+
+
+class Rewriter:
+    """Calls that nobody reads from are dropped as they arise."""
+
+    def __init__(self, graph: Graph, constants: Constants) -> None:
+        self.constants = constants
+        self._inputs, self._outputs = graph.inputs, graph.outputs
+        self._nodes: list[Node] = []
+        self._draft: list[Node] = []
+        self._readers: defaultdict[Buffer, dict[tuple[Node, int], None]] = defaultdict(dict)
+        self._writers: defaultdict[Buffer, list[Node]] = defaultdict(list)
+        self._pinned = set(buffers(*graph.outputs))
+        self._given = set(buffers(*graph.inputs))
+
+        writes = Counter(buffers(*(call.out for call in graph.calls)))
+        self._unsteady = {each for each in writes if writes[each] > 1 or each in self._given}
+        captured = (call.out for call in graph.calls if isinstance(call.out, np.ndarray))
+        self._changing = set(map(_owner, captured))
+        epoch = 0
+        for call in graph.calls:
+            fills = is_whole(call.out) and call.operation != "scatter_rows"
+            if not fills:
+                self._unsteady.update(buffers(call.out))
+            is_effect = not fills or call.out.storage in self._unsteady
+            epoch += is_effect
+            self._nodes.append(Node(call.operation, [*call.arguments], call.out, epoch, is_effect))
+            self._link(self._nodes[-1])
+        self._drop_unread(*self._writers)
+
+    def finished(self) -> Graph:
+        return Graph(self._inputs, [node.call for node in self.nodes()], self._outputs)
+
+    def nodes(self, *operations: str) -> Iterator[Node]:
+        """In order: those of some operations, or all."""
+        living = (node for node in self._nodes if not node.is_dead)
+        return (node for node in living if not operations or node.operation in operations)
+
+    def producer(self, x: Any, *operations: str) -> Node | None:
+        """The call that fills the steady buffer that x views, if it is of these operations."""
+        writers = self._writers.get(x.storage) if isinstance(x, Tensor) else None
+        if not writers or (node := writers[0]).is_effect:
+            return None
+        return node if not operations or node.operation in operations else None
+
+    def readers(self, x: Tensor) -> Iterator[tuple[Node, Tensor]]:
+        """Each view of x's buffer that is read, with the call that reads it."""
+        return ((node, node.arguments[place]) for node, place in self._readers[x.storage])
+
+    def is_output(self, x: Tensor) -> bool:
+        return x.storage in self._pinned
+
+    def absorbable(self, x: Any, reader: Node, *operations: str) -> Node | None:
+        """The producer of x, if only this reader needs it, and could do its work instead."""
+        node = self.producer(x, *operations)
+        if node is None or self.is_output(x) or not self.can_move(node, reader):
+            return None
+        return node if all(each is reader for each, _ in self._readers[x.storage]) else None
+
+    def can_move(self, node: Node, place: Node) -> bool:
+        """Whether a call would read the same values in another's place."""
+        return node.epoch == place.epoch or all(map(self.is_steady, node.operands))
+
+    def is_steady(self, x: Array) -> bool:
+        return x.storage not in self._unsteady if isinstance(x, Tensor) else self.is_constant(x)
+
+    def is_constant(self, x: Any) -> bool:
+        """Whether it is an array whose values are known now, and for good."""
+        if not isinstance(x, np.ndarray) or not is_frozen(x):
+            return False
+        return not self._changing or _owner(x) not in self._changing
+
+    def key(self, argument: Any) -> Hashable:
+        """Equal for two arguments if either would do in the other's place."""
+        return argument_key(argument, self.is_constant(argument))
+
+    def apply(self, rule: Rule, *operations: str) -> None:
+        """Try a rule on each call of these operations, in order, and on those that it makes.
+
+        A rule makes calls with kernport's functions, or with `emit`. They take the node's place.
+        """
+        wanted, pending, self._nodes = set(operations or OPERATIONS), self._nodes[::-1], []
+        with intercepting(lambda call: self.emit(*call)):
+            while pending:
+                if (node := pending.pop()).is_dead:
+                    continue
+                self._draft = []
+                tried = node.operation in wanted and 0 not in node.shape
+                result = rule(self, node) if tried else None
+                if result is not None and self._commit(node, result):
+                    pending += reversed(self._draft)
+                else:
+                    self._nodes.append(node)
+
+    def emit(
+        self, operation: str, arguments: Any, shape: Shape, dtype: DType, out: Array | None = None
+    ) -> Array:
+        """Make a call, unchecked, from within a rule. It must fill a buffer of its own."""
+        assert out is None
+        self._draft.append(node := Node(operation, [*arguments], Tensor.new(shape, dtype), 0))
+        return node.out
+
+    def _commit(self, old: Node, result: Array) -> bool:
+        if result.dtype != old.dtype:
+            return False
+        if not all(map(_has_kernel, self._draft)) and _has_kernel(old):
+            return False
+        if not self._retarget(old, result) and not self._redirect(old, result):
+            if old.is_effect or (old.operation == "copy" and not self._draft):
+                return False
+            self._draft.append(Node("copy", [result], old.out, 0))
+        for node in self._draft:
+            node.is_effect = old.is_effect and node is self._draft[-1]
+            node.epoch = old.epoch - old.is_effect + node.is_effect
+            self._link(node)
+        if isinstance(old.out, Tensor):
+            self._writers[old.out.storage].remove(old)
+        self._drop_unread(*self._unlink(old), *buffers(*(node.out for node in self._draft)))
+        return True
+
+    def _retarget(self, old: Node, result: Array) -> bool:
+        """Let the last new call write where the old one did."""
+        if not self._draft or not is_whole(result) or not is_dense(old.out):
+            return False
+        last = self._draft[-1]
+        if result.storage is not last.out.storage or result.size != old.out.size:
+            return False
+        if last.operation != old.operation and any(overlap(x, old.out) for x in last.operands):
+            return False
+        same_shape, strides = last.shape == old.shape, dense_strides(last.shape, old.dtype.itemsize)
+        last.out = old.out if same_shape else restrided(old.out, last.shape, strides)
+        return True
+
+    def _redirect(self, old: Node, result: Array) -> bool:
+        """Let the old call's readers read the result where it lies."""
+        if old.is_effect or self.is_output(old.out):
+            return False
+        readers = self._readers[old.out.storage]
+        if not self.is_steady(result) and any(node.epoch != old.epoch for node, _ in readers):
+            return False
+        views = [through(view, old.out, result) for _, view in self.readers(old.out)]
+        if any(view is None for view in views):
+            return False
+        for (node, place), view in zip(readers, views, strict=True):
+            node.arguments[place] = broadcast_to(view, node.arguments[place].shape)
+            if isinstance(result, Tensor):
+                self._readers[result.storage][node, place] = None
+        readers.clear()
+        return True
+
+    def _link(self, node: Node) -> None:
+        for place, x in enumerate(node.arguments):
+            if isinstance(x, Tensor):
+                self._readers[x.storage][node, place] = None
+        if isinstance(node.out, Tensor):
+            self._writers[node.out.storage].append(node)
+
+    def _unlink(self, node: Node) -> list[Buffer]:
+        """Gives the buffers that have lost a reader."""
+        node.is_dead = True
+        for place, x in enumerate(node.arguments):
+            if isinstance(x, Tensor):
+                del self._readers[x.storage][node, place]
+        return [*buffers(*node.arguments)]
+
+    def _drop_unread(self, *suspects: Buffer) -> None:
+        pending = list(suspects)
+        while pending:
+            buffer = pending.pop()
+            if not (self._readers[buffer] or buffer in self._pinned or buffer in self._given):
+                for node in self._writers.pop(buffer, ()):
+                    pending += self._unlink(node)
+
+
+def _owner(array: np.ndarray) -> int:
+    *_, owner = bases(array)
+    return id(owner)
+
+
+def _has_kernel(node: Node) -> bool:
+    """A rewrite is no gain if it takes work from a backend and gives it to NumPy."""
+    return current_route().choose(node.call) is not FALLBACK
