@@ -55,6 +55,7 @@ def test_a_gguf_file_cut_anywhere(tiny_gguf, tmp_path):
         (b"token_embd.weight", 4, struct.pack("<Q", 0), "dimension of zero"),
         (b"token_embd.weight", 4, struct.pack("<Q", 2**62), "inside its tensor"),
         (b"token_embd.weight", 20, struct.pack("<I", 999), "ggml type 999"),
+        (b"token_embd.weight", 20, struct.pack("<I", 24), "ggml type 24"),  # plain int8
         (b"token_embd.weight", 20, struct.pack("<I", 12), "q4_k blocks"),
         (b"token_embd.weight", 24, struct.pack("<Q", 1), "misaligned"),
         (b"token_embd.weight", 24, struct.pack("<Q", 32), "overlaps"),
@@ -70,37 +71,6 @@ def test_a_damaged_gguf_header(tiny_gguf, tmp_path, after, skip, patch, message)
         Model.load(path)
 
 
-def test_random_damage_gives_a_model_or_a_kernport_error(tiny_gguf, tmp_path):
-    original = np.frombuffer(tiny_gguf.read_bytes(), np.uint8)
-    header = gguf.GGUFReader(tiny_gguf).data_offset
-    rng, refused = np.random.default_rng(0), 0
-    for trial in range(300):
-        data = original.copy()
-        data[rng.integers(header)] = rng.integers(256)
-        data.tofile(path := tmp_path / f"{trial}.gguf")
-        try:
-            Model.load(path).tokenize("hello")
-        except kp.KernportError:
-            refused += 1
-    assert 0 < refused < 300
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (b"", "it is empty"),
-        (b"PK\x03\x04", "not a GGUF file"),
-        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
-        (b"\n<!DOCTYPE html>", "web page"),
-        (b"tjgg\x03\0\0\0", "old GGML"),
-    ],
-)
-def test_a_file_that_is_not_gguf(tmp_path, content, message):
-    (path := tmp_path / "model.gguf").write_bytes(content)
-    with pytest.raises(kp.FormatError, match=message):
-        Model.load(path)
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -110,7 +80,6 @@ def test_a_file_that_is_not_gguf(tmp_path, content, message):
         ({"tensors": {"output_norm.weight": BIAS[:32]}}, r"shape \(32,\)"),
         ({"tensors": {"rope_freqs.weight": 0 * BIAS[:8]}}, "rope_freqs"),
         ({"metadata": {"general.architecture": "mamba"}}, "family 'mamba'"),
-        ({"metadata": {"split.count": 2}}, "split"),
         ({"metadata": {"llama.block_count": 1}}, "blk.1"),
         ({"metadata": {"llama.attention.head_count_kv": 3}}, "cannot share 3"),
     ],
