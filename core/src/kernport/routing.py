@@ -119,7 +119,7 @@ def device(wanted: str | Device) -> Device:
         return wanted
     if wanted == HOST.name:
         return HOST
-    for backend in backends():
+    for backend in (*current_route().backends, *backends()):  # One in use need not be installed.
         if wanted in (backend.name, backend.device.name):
             return find_backend(backend).device
     raise Unsupported(unknown("device", wanted, {each.device.name: None for each in backends()}))
