@@ -1,7 +1,8 @@
 """Checks on what callers pass in."""
 
+import math
 from collections.abc import Sequence
-from numbers import Integral
+from numbers import Integral, Real
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,10 +12,28 @@ import kernport as kp
 TokenIds = Sequence[int] | NDArray[np.integer]
 
 
+class ContextFull(kp.InvalidArgument):
+    """A prompt leaves no room in the model's context."""
+
+
 def whole_number(name: str, value: object, least: int) -> int:
     if not isinstance(value, Integral) or int(value) < least:
         raise kp.InvalidArgument(f"{name} must be a whole number from {least} up, not {value!r}")
     return int(value)
+
+
+def real_number(name: str, value: object, least: float, most: float = math.inf) -> float:
+    if not (isinstance(value, Real) and math.isfinite(value) and least <= float(value) <= most):
+        span = f"from {least} up" if most == math.inf else f"from {least} to {most}"
+        raise kp.InvalidArgument(f"{name} must be a number {span}, not {value!r}")
+    return float(value)
+
+
+def stop_strings(stop: str | Sequence[str] | None) -> tuple[str, ...]:
+    strings = () if stop is None else (stop,) if isinstance(stop, str) else stop
+    if not (isinstance(strings, Sequence) and all(isinstance(s, str) and s for s in strings)):
+        raise kp.InvalidArgument(f"stop must be text or a list of texts, none empty, not {stop!r}")
+    return tuple(strings)
 
 
 def token_ids(ids: TokenIds, vocabulary: int) -> NDArray[np.int32]:

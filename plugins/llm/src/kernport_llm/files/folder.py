@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from kernport_llm.text.tokenizer import Tokenizer
 
 FILES = [
+    "added_tokens.json",
     "chat_template.jinja",
     "config.json",
     "generation_config.json",
@@ -23,6 +24,7 @@ FILES = [
     "model.safetensors.index.json",
     "special_tokens_map.json",
     "tokenizer.json",
+    "tokenizer.model",
     "tokenizer_config.json",
 ]
 

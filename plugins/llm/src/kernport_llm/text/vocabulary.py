@@ -1,0 +1,145 @@
+"""A tokenizer as a list of tokens, which is how GGUF and SentencePiece files both describe one."""
+
+import re
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+from pathlib import Path
+from typing import Any
+
+import tokenizers
+from tokenizers import AddedToken, Regex, decoders, models, normalizers, pre_tokenizers
+
+import kernport as kp
+from kernport_llm.text.chat import ChatTemplate
+from kernport_llm.text.pre_tokenizers import PreTokenizer
+from kernport_llm.text.tokenizer import Tokenizer
+
+SPACE = "\N{LOWER ONE EIGHTH BLOCK}"  # how SentencePiece writes a space
+
+_LONGEST_PIECE = 512  # characters, which is as many as SentencePiece's trainer allows
+
+
+class Kind(IntEnum):
+    """The types of token, by their numbers in GGUF."""
+
+    SYMBOL = 0  # not in GGUF: always one token, but otherwise part of the text round it
+    NORMAL = 1
+    UNKNOWN = 2
+    CONTROL = 3
+    ADDED = 4  # cuts the text in two, as a control token does, but is printed
+    UNUSED = 5
+    BYTE = 6
+
+
+_SPECIAL = Kind.UNKNOWN, Kind.CONTROL
+_CUTTING = *_SPECIAL, Kind.ADDED
+
+
+@dataclass
+class Vocabulary:
+    path: Path
+    tokens: list[str]
+    kinds: list[int]
+    scores: list[float] = field(default_factory=list)  # the best are merged first,
+    merges: list[Any] | None = None  # unless the pairs are listed
+    words: PreTokenizer | None = None  # for byte-level BPE; SentencePiece has none
+    space_before: str = "never"  # which texts get one: the "first", or those between tokens too
+    swallows_space: Collection[str] = ()  # tokens that take the white space after them
+    start_ids: list[int] = field(default_factory=list)
+    end_ids: list[int] = field(default_factory=list)
+    template: str = ""
+    template_tokens: Mapping[str, str] = field(default_factory=dict)  # bos_token and the like
+
+    def put(self, id: int, token: str, kind: Kind) -> None:
+        for gap in range(len(self.tokens), id + 1):
+            self.tokens.append(f"[PAD{gap}]")
+            self.kinds.append(Kind.UNUSED)
+        self.tokens[id], self.kinds[id] = token, kind
+
+    def build(self) -> Tokenizer:
+        engine = self._sentencepiece() if self.words is None else self._byte_level(self.words)
+        engine.add_tokens(
+            [
+                AddedToken(
+                    token,
+                    special=kind in _SPECIAL,
+                    normalized=kind == Kind.SYMBOL,
+                    rstrip=token in self.swallows_space,
+                )
+                for token, kind in self._of_kind(Kind.SYMBOL, *_CUTTING).items()
+            ]
+        )
+        template = ChatTemplate(self.template, self.template_tokens) if self.template else None
+        return Tokenizer(engine, self.start_ids, template, self.end_ids, self._spacer())
+
+    def _byte_level(self, words: PreTokenizer) -> tokenizers.Tokenizer:
+        engine = self._bpe(ignore_merges=words.whole_words)
+        if words.composed:
+            engine.normalizer = normalizers.NFC()
+        engine.pre_tokenizer = pre_tokenizers.Sequence(
+            [
+                *(pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in words.splits),
+                pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+            ]
+        )
+        engine.decoder = decoders.ByteLevel()
+        return engine
+
+    def _sentencepiece(self) -> tokenizers.Tokenizer:
+        unknown = next(iter(self._of_kind(Kind.UNKNOWN)), None)
+        engine = self._bpe(unk_token=unknown, fuse_unk=True, byte_fallback=True)
+        engine.normalizer = normalizers.Replace(" ", SPACE)
+        steps = [decoders.Replace(SPACE, " "), decoders.ByteFallback(), decoders.Fuse()]
+        if self.space_before != "never":
+            steps.append(decoders.Strip(" ", left=1))
+        engine.decoder = decoders.Sequence(steps)
+        return engine
+
+    def _bpe(self, **options: Any) -> tokenizers.Tokenizer:
+        ids = {token: id for id, token in enumerate(self.tokens)}
+        # The library panics, instead of raising, on some merges that make no token.
+        for pair in self.merges or ():
+            if not (len(pair) == 2 and pair[0] in ids and pair[1] in ids and "".join(pair) in ids):
+                raise kp.FormatError(f"{self.path}: the merge {pair} is not in the vocabulary")
+        merges = self._merges_by_score() if self.merges is None else self.merges
+        return tokenizers.Tokenizer(models.BPE(ids, merges, **options))
+
+    def _merges_by_score(self) -> list[tuple[str, str]]:
+        scores = self.scores
+        if len(set(scores)) <= 1:  # there are none, but ids come in the order of merging
+            scores = [-id for id in range(len(self.tokens))]
+        pieces = {
+            token: score
+            for token, score, kind in zip(self.tokens, scores, self.kinds, strict=False)
+            if kind == Kind.NORMAL and len(token) <= _LONGEST_PIECE
+        }
+        # SentencePiece joins the neighbours whose union scores best, and of equals the leftmost,
+        # which is the one whose left part has already grown. As a list of merges, that is this.
+        ranked = sorted(
+            (-score, -cut, piece[:cut], piece[cut:])
+            for piece, score in pieces.items()
+            for cut in range(1, len(piece))
+            if piece[:cut] in pieces and piece[cut:] in pieces
+        )
+        return [merge[2:] for merge in ranked]
+
+    def _spacer(self) -> Callable[[str], str]:
+        """What puts SentencePiece's space before a text. The library would after each symbol."""
+        if self.space_before == "never":
+            return str
+        tokens = sorted(self._of_kind(*_CUTTING), key=len, reverse=True)
+        patterns = (re.escape(each) + r"\s*" * (each in self.swallows_space) for each in tokens)
+        cutter = re.compile(f"({'|'.join(patterns) or '(?!)'})")
+        texts = slice(None, 1 if self.space_before == "first" else None, 2)
+
+        def spaced(text: str) -> str:
+            parts = cutter.split(text)  # texts and tokens by turns
+            parts[texts] = [part and SPACE + part for part in parts[texts]]
+            return "".join(parts)
+
+        return spaced
+
+    def _of_kind(self, *kinds: int) -> dict[str, int]:
+        pairs = zip(self.tokens, self.kinds, strict=True)
+        return {token: kind for token, kind in pairs if kind in kinds and token}

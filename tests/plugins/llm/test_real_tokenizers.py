@@ -1,0 +1,140 @@
+"""Real vocabularies and templates, from llama.cpp's source, against the ids that others give."""
+
+import random
+from functools import cache
+
+import pytest
+
+from kernport_llm.files.gguf import read_gguf
+from kernport_llm.files.settings import Settings
+from kernport_llm.text.chat import ChatTemplate
+from kernport_llm.text.from_gguf import tokenizer_from_gguf
+from tests import llama_cpp
+
+pytestmark = pytest.mark.slow
+
+MODELS = llama_cpp.SOURCE / "models"
+TALK = [
+    {"role": "user", "content": "Why is the sky blue?"},
+    {"role": "assistant", "content": "Light scatters.\n\n你好 🦙"},
+    {"role": "user", "content": "And at night?"},
+]
+
+
+def metadata(name):
+    return read_gguf(MODELS / f"ggml-vocab-{name}.gguf").metadata
+
+
+@cache
+def load(name):
+    return tokenizer_from_gguf(metadata(name))
+
+
+def examples(name):
+    texts = (MODELS / f"ggml-vocab-{name}.gguf.inp").read_bytes().decode()
+    lines = (MODELS / f"ggml-vocab-{name}.gguf.out").read_text().splitlines()
+    ids = [[*map(int, line.split())] for line in lines]
+    return list(zip(texts.split("\n__ggml_vocab_test__\n")[:-1], ids, strict=True))
+
+
+@pytest.mark.parametrize(
+    "name", ["gpt-2", "llama-bpe", "llama-spm", "phi-3", "qwen2", "refact", "starcoder"]
+)
+def test_the_expected_ids(name):
+    tokenizer = load(name)
+    assert len(examples(name)) > 40
+    for text, ids in examples(name):
+        assert tokenizer.encode(text, add_special=False) == ids
+        assert "".join(tokenizer.stream(ids, continues=False)) == text
+
+
+def peer_ids(path, text, tmp_path):
+    (file := tmp_path / "text").write_bytes(text.encode())
+    options = "--file", file, "--ids", "--no-bos", "--no-escape", "--log-disable"
+    printed = llama_cpp.program("llama-tokenize", "--model", path, *options).stdout
+    return [*map(int, printed.strip().strip("[]").split(","))]
+
+
+def mixed_text():
+    """The examples in pieces, in another order."""
+    rng, whole = random.Random(0), "".join(text for text, _ in examples("gpt-2"))
+    whole += "camelCase HTMLParser DON'T a/b/\n/c 1234567"
+    return "".join(whole[at : at + 7] for at in rng.choices(range(len(whole)), k=1500)) + "."
+
+
+@pytest.mark.parametrize("pre", ["chatglm-bpe", "glm4", "dbrx", "smollm", "tekken", "gpt-4o"])
+def test_pre_tokenizers_without_expected_files_cut_as_in_llama_cpp(pre, tmp_path):
+    import gguf
+
+    source = metadata("llama-bpe")
+    writer = gguf.GGUFWriter(path := tmp_path / "vocabulary.gguf", "llama")
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre(pre)
+    # The first merges make the first tokens, and a part of the vocabulary is quicker to write.
+    tokens = source.get("tokenizer.ggml.tokens")[:20_000]
+    known = set(tokens)
+    merges = source.get("tokenizer.ggml.merges")
+    merges = [each for each in merges if known >= {*each.split(" "), each.replace(" ", "")}]
+    writer.add_token_list(tokens)
+    writer.add_token_types([1] * len(tokens))
+    writer.add_token_merges(merges)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.close()
+
+    # llama.cpp tells capitals from small letters only in ASCII; the publishers do everywhere.
+    text = mixed_text()
+    if pre in ("tekken", "gpt-4o"):
+        text = "".join(each for each in text if each.isascii() or each.upper() == each.lower())
+    ours = tokenizer_from_gguf(read_gguf(path).metadata)
+    assert ours.encode(text, add_special=False) == peer_ids(path, text, tmp_path)
+
+
+@pytest.mark.parametrize("name", ["phi-3", "qwen2"])
+def test_a_chat_is_cut_as_in_llama_cpp(name, tmp_path):
+    tokenizer = load(name)
+    text = tokenizer.chat_template.render(TALK)
+    assert tokenizer.encode_chat(TALK) == peer_ids(
+        MODELS / f"ggml-vocab-{name}.gguf", text, tmp_path
+    )
+
+
+def test_baichuan():
+    """With the ids that chatglm.cpp's tests expect of Baichuan-13B-Chat."""
+    source = metadata("baichuan")
+    values = {key: source.get(key) for key in source} | {"general.name": "Baichuan-13B-Chat"}
+    tokenizer = tokenizer_from_gguf(Settings(source.path, values))
+    assert tokenizer.encode("你是谁") == [9875, 21797]
+    question = [{"role": "user", "content": "你好呀"}]
+    assert tokenizer.encode_chat(question) == [195, 9875, 31213, 32889, 196]
+    text = mixed_text()
+    assert tokenizer.decode(tokenizer.encode(text)) == text
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "GLM-4.6",
+        "HuggingFaceTB-SmolLM3-3B",
+        "Qwen-Qwen2.5-7B-Instruct",
+        "Qwen-Qwen3-0.6B",
+        "deepseek-ai-DeepSeek-R1-Distill-Llama-8B",
+        "google-gemma-2-2b-it",
+        "meta-llama-Llama-3.1-8B-Instruct",
+        "meta-llama-Llama-3.2-3B-Instruct",
+        "microsoft-Phi-3.5-mini-instruct",
+        "mistralai-Mistral-Nemo-Instruct-2407",
+        "mistralai-Ministral-3-14B-Reasoning-2512",
+    ],
+)
+def test_templates_render_as_in_transformers(name):
+    from transformers.utils.chat_template_utils import render_jinja_template
+
+    source = (MODELS / f"templates/{name}.jinja").read_text("utf-8")
+    tokens = {"bos_token": "<s>", "eos_token": "</s>"}
+    system = [] if "gemma" in name else [{"role": "system", "content": "Be brief."}]
+    for talk in (TALK, system + TALK):
+        (expected,), _ = render_jinja_template(
+            [talk], chat_template=source, add_generation_prompt=True, **tokens
+        )
+        assert ChatTemplate(source, tokens).render(talk) == expected
