@@ -1,10 +1,12 @@
 import re
 import subprocess
 import sys
+from unittest.mock import patch
 
 import pytest
 from click.testing import CliRunner
 
+import kernport as kp
 from kernport_llm import Model
 from kernport_llm.commands import generate
 from tests.plugins.llm.tiny import Tiny
@@ -42,6 +44,57 @@ def test_options_reach_the_model(tiny_gguf):
     assert "the context of 20 tokens is full" in result.stderr
 
 
+def test_a_system_prompt_and_the_other_sampling_options(tiny_gguf, model):
+    messages = [{"role": "system", "content": "Be brief."}, *HELLO]
+    options = {"temperature": 1, "min_p": 0.2, "repetition_penalty": 2, "seed": 1, "max_tokens": 30}
+    whole = "".join(model.chat(messages, **options))
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    result = run(tiny_gguf, "--system=Be brief.", "--stop", whole[-4:], "--stop=never", *flags)
+    assert result.stdout_bytes.decode() == whole[: whole.index(whole[-4:])] + "\n"
+
+
+PROMPT = "Grüße,\n\nworld"
+
+
+@pytest.mark.parametrize("way", ["file", "pipe", "dash"])
+@pytest.mark.parametrize(
+    ("data", "options"),
+    [
+        (PROMPT.encode(), []),
+        (f"{PROMPT}\n".replace("\n", "\r\n").encode("utf-8-sig"), []),
+        (f"{PROMPT}\n".replace("\n", "\r\n").encode("utf-16"), []),
+        (f"\ufeff{PROMPT}".replace("\n", "\r").encode("utf-16-be"), []),
+        (PROMPT.encode("cp1252"), ["--encoding=cp1252"]),
+    ],
+    ids=["clean", "bom and crlf", "utf-16", "big-endian and cr", "cp1252"],
+)
+def test_a_prompt_reads_the_same_however_it_was_saved(tiny_gguf, tmp_path, way, data, options):
+    (path := tmp_path / "prompt.txt").write_bytes(data)
+    source = {"file": ["--file", str(path)], "pipe": [], "dash": ["-"]}[way]
+    arguments = [str(tiny_gguf), "--max-tokens=0", *source, *options]
+    with patch.object(Model, "chat", autospec=True, side_effect=Model.chat) as chat:
+        result = CliRunner().invoke(generate, arguments, input=None if way == "file" else data)
+    assert result.exit_code == 0
+    assert chat.call_args.args[1] == [{"role": "user", "content": PROMPT}]
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "message"),
+    [
+        (b"", [], "empty"),
+        (PROMPT.encode("cp1252"), [], "--encoding"),
+        ("hello".encode("utf-16-le"), [], "NUL"),
+        (b"hello", ["--encoding=klingon"], "unknown encoding"),
+        (b"hello", ["hi", "--file=-"], "not both"),
+        (b"hello", ["--raw", "--system=x"], "--raw"),
+    ],
+)
+def test_a_bad_prompt_is_explained(tiny_gguf, data, options, message):
+    result = CliRunner().invoke(generate, [str(tiny_gguf), *options], input=data)
+    assert isinstance(result.exception, kp.KernportError | SystemExit)
+    assert message in f"{result.exception}{result.stderr}"
+
+
 def python(*arguments):
     return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=False)
 
@@ -54,7 +107,10 @@ def test_an_error_is_one_line(tmp_path):
 
 @pytest.mark.parametrize(
     "program",
-    ["kp.backends()", "from kernport_llm import Model; Model.load(sys.argv[1]).logits([5])"],
+    [
+        "kp.backends()",
+        "from kernport_llm import Model; next(Model.load(sys.argv[1]).generate_ids([5]))",
+    ],
     ids=["any use of kernport", "a GGUF file by ids"],
 )
 def test_libraries_are_imported_only_when_needed(program, tiny_gguf):
@@ -62,3 +118,10 @@ def test_libraries_are_imported_only_when_needed(program, tiny_gguf):
     modules = set(result.stdout.split())
     assert "kernport_llm.plugin" in modules
     assert not modules & {"click", "gguf", "huggingface_hub", "jinja2", "safetensors", "tokenizers"}
+
+
+def test_plain_text_needs_no_template_engine(tiny_gguf):
+    program = "from kernport_llm import Model; Model.load(sys.argv[1]).tokenize('a')"
+    result = python("-c", f"import sys; {program}; print(*sys.modules)", tiny_gguf)
+    loaded = {"jinja2", "prompt_toolkit", "sentencepiece", "tokenizers"} & {*result.stdout.split()}
+    assert loaded == {"tokenizers"}

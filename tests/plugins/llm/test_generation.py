@@ -1,5 +1,6 @@
 """The generation loop and its cache."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -172,7 +173,11 @@ def test_bad_ids_are_refused_at_the_call(model, ids, error, message):
         ("temperature", float("nan")),
         ("temperature", "1"),
         ("top_k", -1),
-        ("top_p", 0),
+        ("top_p", -0.5),
+        ("min_p", 2),
+        ("repetition_penalty", 0),
+        ("stop", ""),
+        ("stop", [1]),
         ("top_p", 1.5),
         ("seed", -1),
     ],
@@ -180,6 +185,60 @@ def test_bad_ids_are_refused_at_the_call(model, ids, error, message):
 def test_bad_options_are_refused_at_the_call(model, name, value):
     with pytest.raises(kp.InvalidArgument, match=name):
         model.generate("hello", **{name: value})
+
+
+def test_an_unknown_option_is_named(model):
+    with pytest.raises(kp.DTypeError, match="did you mean 'temperature'"):
+        model.generate("hello", temprature=1)
+    with pytest.raises(kp.DTypeError, match="stop applies to text"):
+        model.generate_ids([5], stop="a")
+
+
+def test_the_models_own_sampling_fills_in_for_what_a_call_leaves_out(model, tmp_path):
+    theirs = {"temperature": 1.5, "top_k": 20, "top_p": 0.9, "repetition_penalty": 1.3}
+    folder = Tiny().write_folder(tmp_path)
+    (folder / "generation_config.json").write_text(json.dumps(theirs | {"do_sample": True}))
+    tuned = Model.load(folder)
+
+    def sample(model, **options):
+        return list(model.generate_ids([5], max_tokens=20, seed=0, ignore_eos=True, **options))
+
+    assert sample(tuned) == sample(tuned, top_k=None) == sample(model, **theirs) != sample(model)
+    assert sample(tuned, top_k=0) == sample(model, **theirs | {"top_k": 0}) != sample(tuned)
+    assert sample(tuned, temperature=0, repetition_penalty=1) == sample(model)
+
+
+def test_text_ends_before_the_first_stop_string(model):
+    options = {"max_tokens": 40, "ignore_eos": True}
+    whole = "".join(model.generate("hello", **options))
+    for at in range(0, len(whole) - 3, 3):
+        stop = [whole[at : at + 3], whole[-2:] + "never comes"]
+        answer = model.generate("hello", stop=stop, **options)
+        assert "".join(answer) == whole[: whole.index(stop[0])]
+        assert answer.reason == "stop"
+    assert "".join(model.generate("hello", stop=stop[1], **options)) == whole
+
+
+def test_an_answer_says_why_it_ended(tiny_gguf):
+    model = Model.load(tiny_gguf, context=12)
+
+    def reason(**options):
+        answer = model.generate("hello", **options)
+        assert answer.reason is None
+        list(answer)
+        assert next(answer, None) is None
+        return answer.reason, answer.prompt_tokens + len(answer.seconds)
+
+    prompt = model.tokenize("hello")
+    assert reason(max_tokens=2, ignore_eos=True) == ("max_tokens", len(prompt) + 2)
+    assert reason(ignore_eos=True) == ("context", 12)
+    model.end_ids = frozenset(greedy(model, prompt, 1))
+    assert reason() == ("end", len(prompt))
+
+
+def test_text_far_beyond_the_context_is_refused_unread(model):
+    with pytest.raises(kp.InvalidArgument, match=r"12000000 characters.*context of 2048"):
+        model.generate("hello world " * 1_000_000)
 
 
 def test_damaged_weights_give_an_error_and_no_text(tmp_path):

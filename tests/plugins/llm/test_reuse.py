@@ -89,6 +89,24 @@ def test_on_a_device_each_step_is_one_replay(model, tiny_gguf):
     assert [answer, together[1]] == together == model.generate_batch(batch, **options)
 
 
+@pytest.mark.parametrize("room", [True, False])
+def test_a_model_goes_to_a_device_that_has_room_for_it(tiny_gguf, room):
+    with (
+        kp.using(backend := StandIn()),
+        patch.object(type(backend.device), "has_room", return_value=room) as has_room,
+    ):
+        assert Model.load(tiny_gguf, device="cpu").device is kp.device("cpu")
+        assert (Model.load(tiny_gguf).device is backend.device) == room
+        Model.load(tiny_gguf, quantize="f16")
+    (whole,), (half,) = (call.args for call in has_room.call_args_list)
+    assert whole == 2 * half == sum(array.nbytes for array in Tiny().weights.values())
+
+
+def test_an_answer_that_is_dropped_hands_its_cache_on(model):
+    next(model.generate("hello world", ignore_eos=True))
+    assert tokens_read(model, model.tokenize("hello world"), max_tokens=1)[1] == []
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_packed_weights_give_their_mapped_pages_back(tmp_path):
     path = Tiny(width=512, feed_forward_width=2048).write_gguf(tmp_path / "wide.gguf")

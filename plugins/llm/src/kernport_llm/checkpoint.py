@@ -68,6 +68,10 @@ class Tensors:
         return list(self._listing)
 
     @property
+    def path(self) -> Path:
+        return self._path
+
+    @property
     def nbytes(self) -> int:
         return sum(tensor.data.nbytes for tensor in self._listing)
 

@@ -1,103 +1,127 @@
 """A loaded language model, and the loop that generates with it."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+import functools
+import math
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import replace
 from os import PathLike
-from typing import TYPE_CHECKING, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
 import kernport as kp
-from kernport_llm.arguments import TokenIds, token_ids, whole_number
+from kernport.errors import unknown
+from kernport.placement import device_for
+from kernport_llm.answer import MAX_TOKENS, Answer, Job, Options
+from kernport_llm.arguments import ContextFull, TokenIds, stop_strings, token_ids, whole_number
 from kernport_llm.checkpoint import Checkpoint
-from kernport_llm.families import FAMILIES
 from kernport_llm.files import open_checkpoint
 from kernport_llm.kv_cache import CachePool, KVCache
-from kernport_llm.runner import Ids, Runner, chunks
-from kernport_llm.sampling import MAX_TOKENS, Options, Sampler
+from kernport_llm.runner import Runner, chunks
+from kernport_llm.sampling import Sampler, Sampling
 
 if TYPE_CHECKING:
     from kernport_llm.text.chat import Messages
     from kernport_llm.text.tokenizer import Tokenizer
 
 BATCH = 16  # the most sequences that decode together
-HEADROOM = 128  # tokens reserved beyond a prompt, so that a short answer never moves the cache
+
+Stop = str | Sequence[str] | None
 
 
 class Model:
     """A language model. Any number of threads and generators may use one at the same time."""
 
-    def __init__(self, checkpoint: Checkpoint, device: kp.Device) -> None:
+    def __init__(self, checkpoint: Checkpoint, device: str | kp.Device | None = None) -> None:
         self.config = checkpoint.config
         self.end_ids = checkpoint.end_ids
-        network = FAMILIES[self.config.family](self.config, checkpoint.tensors)
-        checkpoint.tensors.refuse_leftovers()
-        self._runner, self._device = Runner(self.config, network), device
-        self._caches = CachePool(self.config, device)
-        self._build_tokenizer = checkpoint.build_tokenizer
+        #: The publisher's choices, which stand in for the options that a call leaves out.
+        self.sampling = dict(checkpoint.sampling)
+        self.device = kp.device(device or device_for(_weight_bytes(checkpoint)) or "cpu")
+        self._runner = Runner(self.config, checkpoint.build_network())
+        self._caches = CachePool(self.config, self.device)
+        self._tokenizer = functools.cache(checkpoint.build_tokenizer)
+        self._tensors = checkpoint.tensors
+        self._source = checkpoint.tensors.path.absolute(), device and self.device.name
 
     @classmethod
     def load(
         cls,
         source: str | PathLike[str],
         quantize: str | None = None,
-        device: str = "cpu",
+        device: str | kp.Device | None = None,
         context: int | None = None,
     ) -> Self:
         """Load a GGUF file, a folder of safetensors, or a model on the Hugging Face Hub.
 
-        `quantize` names a format to convert every matrix to. `context` replaces the model's own
+        `quantize` names a format to convert every matrix to. Without a `device`, the model goes to
+        an accelerator that has room for it, if there is one. `context` replaces the model's own
         limit on the tokens in a sequence.
         """
-        if quantize is not None:  # a format that cannot be written fails before any download
+        # A wrong argument fails before any download.
+        if quantize is not None:
             quantize = kp.quantize(np.zeros((1, 256), np.float32), quantize).format
         if context is not None:
             context = whole_number("context", context, 1)
-        home = kp.device(device)
+        if device is not None:
+            device = kp.device(device)
 
         checkpoint = open_checkpoint(source)
         checkpoint.tensors.quantize = quantize
         config = replace(checkpoint.config, context=context or checkpoint.config.context)
-        return cls(replace(checkpoint, config=config), home)
+        return cls(replace(checkpoint, config=config), device)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle names the model's files, so that processes share the pages that they map."""
+        from kernport_llm.pickling import fingerprint, reopen
+
+        (path, device), tensors = self._source, self._tensors
+        arguments = path, tensors.quantize, device, self.context
+        choices = {"end_ids": self.end_ids, "sampling": self.sampling}
+        return reopen, (type(self), arguments, fingerprint(tensors)), choices
 
     @property
     def context(self) -> int:
         """The most tokens that a prompt and its continuation may have together."""
         return self.config.context
 
-    @cached_property
+    @property
     def tokenizer(self) -> "Tokenizer":
         """Built at first use, so that a model without a usable one still works by ids."""
-        return self._build_tokenizer()
+        return self._tokenizer()
 
     def tokenize(self, text: str, add_special: bool = True) -> list[int]:
         """The ids of `text`, after a BOS token if `add_special` and the model wants one."""
         return self.tokenizer.encode(text, add_special)
 
-    def generate(self, prompt: str, **options: Unpack[Options]) -> Iterator[str]:
-        """Yield the text that continues `prompt`. The options are those of `generate_ids`."""
-        tokens = self.generate_ids(self.tokenize(prompt), **options)
-        return self.tokenizer.stream(tokens, continues=bool(prompt))
+    def generate(self, prompt: str, *, stop: Stop = None, **options: Unpack[Options]) -> Answer:
+        """Yield the text that continues `prompt`, up to any of the `stop` strings.
 
-    def chat(self, messages: "Messages", **options: Unpack[Options]) -> Iterator[str]:
+        The other options are those of `generate_ids`.
+        """
+        ids = self.tokenizer.encode(prompt, context=self.context)
+        return self._answer(ids, stop, options, continues=bool(prompt))
+
+    def chat(
+        self, messages: "Messages", *, stop: Stop = None, **options: Unpack[Options]
+    ) -> Answer:
         """Yield the reply to `messages`, each a dict with a "role" and a "content"."""
-        tokens = self.generate_ids(self.tokenizer.encode_chat(messages), **options)
-        return self.tokenizer.stream(tokens, continues=False)
+        ids = self.tokenizer.encode_chat(messages, context=self.context)
+        return self._answer(ids, stop, options, continues=False)
 
     def generate_ids(self, ids: TokenIds, **options: Unpack[Options]) -> Iterator[int]:
         """Yield the ids that follow `ids`, until an end token, `max_tokens` or a full context.
 
         The end token is not yielded. With `ignore_eos` it is a token like any other.
         """
-        return self._continue(self._job(ids, **options))
+        return self._continue(self._job(ids, options, self.end_ids))
 
     def generate_batch(
         self, prompts: Iterable[TokenIds], **options: Unpack[Options]
     ) -> list[list[int]]:
         """What `generate_ids` would give for each prompt alone, decoded together."""
-        jobs = [self._job(ids, **options) for ids in prompts]
+        jobs = [self._job(ids, options, self.end_ids) for ids in prompts]
         waiting = sorted((job for job in jobs if job.limit), key=lambda job: len(job.prompt))
         for start in range(0, len(waiting), BATCH):
             self._continue_together(waiting[start : start + BATCH])
@@ -116,31 +140,35 @@ class Model:
     def _prompt(self, ids: TokenIds, spare: int) -> NDArray[np.int32]:
         prompt = token_ids(ids, self.config.vocabulary)
         if len(prompt) + spare > self.context:
-            raise kp.InvalidArgument(
+            raise ContextFull(
                 f"the prompt has {len(prompt)} tokens, and the context of {self.context} "
                 f"has room for a prompt of {self.context - spare}"
             )
         return prompt
 
-    def _job(
-        self,
-        ids: TokenIds,
-        *,
-        max_tokens: int | None = MAX_TOKENS,
-        temperature: float = 0.0,
-        top_k: int | None = None,
-        top_p: float = 1.0,
-        seed: int | None = None,
-        ignore_eos: bool = False,
-    ) -> "_Job":
+    def _job(self, ids: TokenIds, options: Options, end_ids: frozenset[int]) -> Job:
         prompt = self._prompt(ids, spare=1)
-        limit = self.context - len(prompt)
-        if max_tokens is not None:
-            limit = min(limit, whole_number("max_tokens", max_tokens, 0))
-        sampler = Sampler(temperature, top_k, top_p, seed)
-        return _Job(prompt, limit, sampler, frozenset() if ignore_eos else self.end_ids)
+        sampling: dict[str, Any] = dict(self.sampling)
+        for name, value in options.items():
+            if name not in Options.__annotations__:
+                hint = unknown("option", name, Options.__annotations__)
+                raise kp.DTypeError("stop applies to text, not to ids" if name == "stop" else hint)
+            if name in Sampling.__annotations__ and value is not None:
+                sampling[name] = value
 
-    def _continue(self, job: "_Job") -> Iterator[int]:
+        room, most = self.context - len(prompt), options.get("max_tokens", MAX_TOKENS)
+        job = Job(prompt, Sampler(prompt, **sampling), end_ids, room, "context")
+        if most is not None and whole_number("max_tokens", most, 0) < room:
+            job.limit, job.reason = int(most), "max_tokens"
+        if options.get("ignore_eos"):
+            job.end_ids = frozenset()
+        return job
+
+    def _answer(self, ids: list[int], stop: Stop, options: Options, continues: bool) -> Answer:
+        job = self._job(ids, options, self.end_ids | self.tokenizer.end_ids)
+        return Answer(job, self._continue(job), self.tokenizer, stop_strings(stop), continues)
+
+    def _continue(self, job: Job) -> Generator[int, None, None]:
         if job.finished:
             return
         with self._caches.borrow(keep=True) as cache:
@@ -152,8 +180,8 @@ class Model:
                     return
                 logits = self._runner.append(cache, np.array(job.answer[-1:], np.int32), 1)[0]
 
-    def _continue_together(self, jobs: list["_Job"]) -> None:
-        cache = KVCache(self.config, self._device, len(jobs), max(job.room for job in jobs))
+    def _continue_together(self, jobs: list[Job]) -> None:
+        cache = KVCache(self.config, self.device, len(jobs), max(job.room for job in jobs))
         for index, job in enumerate(jobs):
             with self._caches.borrow() as single:
                 single.reserve(len(job.prompt))
@@ -168,28 +196,10 @@ class Model:
                     job.advance(logits)
 
 
-@dataclass
-class _Job:
-    """One prompt, and its answer so far."""
-
-    prompt: Ids
-    limit: int
-    sample: Sampler
-    end_ids: frozenset[int]
-    answer: list[int] = field(default_factory=list)
-
-    @property
-    def finished(self) -> bool:
-        return len(self.answer) == self.limit
-
-    @property
-    def room(self) -> int:
-        return len(self.prompt) + min(self.limit - 1, HEADROOM)
-
-    def advance(self, logits: NDArray[np.float32]) -> bool:
-        """Sample a token, and say whether it joined the answer."""
-        if (token := self.sample(logits)) in self.end_ids:
-            self.limit = len(self.answer)
-            return False
-        self.answer.append(token)
-        return True
+def _weight_bytes(checkpoint: Checkpoint) -> int:
+    tensors = checkpoint.tensors
+    if tensors.quantize is None:
+        return tensors.nbytes
+    format = kp.FORMATS[tensors.quantize]
+    values = sum(math.prod(tensor.shape) for tensor in tensors.listing())
+    return values // format.block * format.block_bytes

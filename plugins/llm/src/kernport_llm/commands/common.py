@@ -2,11 +2,14 @@
 
 import io
 from collections.abc import Callable
-from typing import Any, BinaryIO, TypeVar
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
 import click
 
 import kernport as kp
+
+if TYPE_CHECKING:
+    from kernport_llm.answer import Answer
 
 LARGEST_TEXT = 64 << 20  # bytes
 
@@ -28,8 +31,21 @@ model_argument = click.argument("source", metavar="MODEL")
 load_options = _together(
     click.option("--quantize", metavar="FORMAT", help="Convert the weights, to q4_0 for instance."),
     click.option("--context", type=int, help="The most tokens in one sequence."),
-    click.option("--device", default="cpu", show_default=True, help="Where the model runs."),
+    click.option("--device", help="Such as cpu. [default: an accelerator with room, or else cpu]"),
 )
+
+#: Keywords of `Model.chat`. Those left out are the model's own.
+sampling_options = _together(
+    click.option("--temperature", type=float, help="0 takes the likeliest token."),
+    click.option("--top-k", type=int, help="Sample from this many tokens; 0 for all."),
+    click.option("--top-p", type=float, help="Sample from the likeliest tokens with this mass."),
+    click.option("--min-p", type=float, help="Leave out tokens below this share of the likeliest."),
+    click.option("--repetition-penalty", type=float, help="Above 1, discourage repeated tokens."),
+    click.option("--seed", type=int, help="Make sampling repeatable."),
+    click.option("--stop", multiple=True, help="End the answer before this text. Repeatable."),
+)
+
+system_option = click.option("--system", metavar="TEXT", help="The system prompt.")
 
 encoding_option = click.option(
     "--encoding", default="utf-8", show_default=True, help="Of text that has no byte order mark."
@@ -53,3 +69,15 @@ def read_text(file: BinaryIO, encoding: str = "utf-8") -> str:
     if "\0" in text:
         raise kp.FormatError(f"{name} holds NUL bytes, so it is not {encoding} text: {advice}")
     return io.StringIO(text, newline=None).read()
+
+
+def show(piece: str) -> None:
+    """Print part of an answer at once, in UTF-8, which has every character that it may hold."""
+    click.echo(piece.encode(), nl=False)
+
+
+def explain_end(answer: "Answer", context: int) -> None:
+    if answer.reason == "max_tokens":
+        click.echo(f"stopped at --max-tokens {len(answer.seconds)}", err=True)
+    elif answer.reason == "context":
+        click.echo(f"stopped because the context of {context} tokens is full", err=True)
