@@ -11,7 +11,7 @@ from kernport.devices import Array
 from kernport.dtypes import DType, is_real, widened
 from kernport.errors import DTypeError, InvalidArgument, OutOfRange, ShapeError
 from kernport.exchange import to_numpy
-from kernport.views import Shape, View
+from kernport.views import Shape, Symbolic, View
 
 _LAYOUT = operator.attrgetter("shape", "strides", "dtype")
 
@@ -20,7 +20,11 @@ def as_array(name: str, value: Any) -> Array:
     """An aligned array of real numbers in the machine's byte order, copied only if need be."""
     if type(value) is not np.ndarray:
         if isinstance(value, View):
+            if not is_real(value.dtype):
+                raise DTypeError(f"{name} must hold real numbers, not {value.dtype}")
             return value
+        if isinstance(value, Symbolic):
+            return value.as_array(np.dtype(np.int64))
         try:
             array = to_numpy(value)
         except (TypeError, ValueError, RuntimeError, BufferError) as error:
@@ -72,8 +76,11 @@ def as_axis(axis: Any, shape: Shape) -> int:
     return number % len(shape)
 
 
-def as_indices(name: str, value: Any, valid: range) -> Array:
-    """Integers within a range. Backends check again, since a replay brings new values."""
+def as_indices(name: str, value: Any, valid: range | slice) -> Array:
+    """Integers within a range. Backends check again, since a replay brings new values.
+
+    The ends of a slice, unlike those of a range, may be symbolic.
+    """
     indices = as_array(name, value)
     if indices.dtype.kind not in "iu" and indices.size:
         raise DTypeError(f"{name} must hold integers, not {indices.dtype}")
@@ -82,9 +89,9 @@ def as_indices(name: str, value: Any, valid: range) -> Array:
     return indices
 
 
-def check_range(name: str, indices: Array, valid: range) -> None:
+def check_range(name: str, indices: Array, valid: range | slice) -> None:
     for extreme in (indices.min(), indices.max()) if indices.size else ():
-        if int(extreme) not in valid:
+        if not valid.start <= int(extreme) < valid.stop:
             raise OutOfRange(f"{name} has {extreme}, outside {valid.start} to {valid.stop - 1}")
 
 
@@ -96,12 +103,21 @@ def check_axes(name: str, array: Any, *axes: str) -> None:
 
 
 def broadcast(*shapes: Shape) -> Shape:
-    if shapes.count(shapes[0]) == len(shapes):
-        return shapes[0]
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        raise ShapeError(f"shapes {' and '.join(map(str, shapes))} do not broadcast") from None
+    """Unlike `np.broadcast_shapes`, it keeps symbolic sizes, and asks little about them."""
+    result = list(max(shapes, key=len))
+    for shape in shapes:
+        for axis, size in enumerate(shape, len(result) - len(shape)):
+            if _is_plain_one(result[axis]):
+                result[axis] = size
+            elif not (_is_plain_one(size) or size == result[axis] or size == 1):
+                if result[axis] != 1:
+                    raise ShapeError(f"shapes {' and '.join(map(str, shapes))} do not broadcast")
+                result[axis] = size
+    return tuple(result)
+
+
+def _is_plain_one(size: int) -> bool:
+    return type(size) is int and size == 1
 
 
 def check_broadcasts(name: str, shape: Shape, target: Shape) -> None:

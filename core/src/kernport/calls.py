@@ -24,6 +24,8 @@ class Call(NamedTuple):
     shape: Shape
     dtype: DType
     out: Array | None
+    #: What a graph's author named it, for errors and profiles.
+    label: str = ""
 
     @property
     def operands(self) -> list[Any]:

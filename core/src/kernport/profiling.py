@@ -33,7 +33,7 @@ class Work(NamedTuple):
 
 
 def work_of(call: Call) -> Work:
-    name, (first, *_), results = call.operation, call.operands, math.prod(call.shape)
+    name, results = call.operation, math.prod(call.shape)
     sizes = [
         x.data.size if isinstance(x, Weights) else x.size * x.dtype.itemsize for x in call.operands
     ]
@@ -53,7 +53,9 @@ def work_of(call: Call) -> Work:
         weights = [x for x in call.operands if isinstance(x, Weights)]
         integers = call.dtype.kind == "i" or any(FORMATS[w.format].block > 1 for w in weights)
         return Work(
-            sum(sizes) + written, results * first.shape[-1], "int8" if integers else "float32"
+            sum(sizes) + written,
+            results * call.operands[0].shape[-1],
+            "int8" if integers else "float32",
         )
     return Work(sum(sizes) + written)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import groupby
+from typing import Any
 
 from kernport.arguments import is_aligned
 from kernport.backend import Backend, Recording
@@ -45,6 +46,12 @@ class Program:
     ) -> None:
         """With a timer, each call is a group of its own."""
         self.steps += [partial(timer, *first, step) if timer else step for step in steps]
+
+    def relocatable(self, arguments: Sequence[Any]) -> Callable[[tuple[Any, ...]], None] | None:
+        """As `Recording.relocatable`, if the whole program is one recording."""
+        if len(self.steps) != 1 or not self.recordings:
+            return None
+        return self.recordings[0].relocatable(arguments)
 
     def run(self) -> None:
         for step in self.steps:

@@ -145,10 +145,7 @@ def _record(function: Shortcut, values: Sequence[Any]) -> Shortcut | None:
             del buffers[:], calls[:]
             function(tuple(stand_ins))
 
-    program = Program(calls)
-    if len(program.steps) != 1 or not program.recordings:
-        return None
-    if not (replay := program.recordings[0].relocatable([*stand_ins, *buffers])):
+    if not (replay := Program(calls).relocatable([*stand_ins, *buffers])):
         return None
     layouts = [(buffer.shape, buffer.dtype) for buffer in buffers]
     if written:

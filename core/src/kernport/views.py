@@ -2,6 +2,7 @@
 
 import math
 import operator
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeAlias
@@ -15,6 +16,17 @@ from kernport.expressions import Expression
 from kernport.primitives import PRIMITIVES
 
 Shape: TypeAlias = tuple[int, ...]
+
+
+class Symbolic(ABC):
+    """Stands for an integer in a traced shape, and computes and compares as one.
+
+    `int`, `len` and `range` tie the trace to its present value, so operations do without them.
+    """
+
+    @abstractmethod
+    def as_array(self, dtype: DType) -> "View":
+        """Its value as a traced array with no axes."""
 
 
 def dense_strides(shape: Shape, itemsize: int) -> Shape:
@@ -97,6 +109,17 @@ class View(NDArrayOperatorsMixin):
             return self.copy().reshape(shape)
         return replace(self, shape=shape, strides=strides, is_scalar=False)
 
+    def broadcast_to(self, shape: Sequence[int]) -> Self:
+        shape = _unpack([shape])
+        pairs = list(zip(reversed(self.shape), reversed(shape), strict=False))
+        fits = all(size == wanted or size == 1 for size, wanted in pairs)
+        if not fits or self.ndim > len(shape) or any(size < 0 for size in shape):
+            raise ShapeError(f"shape {self.shape} does not broadcast to {shape}")
+        kept = zip(reversed(pairs), self.strides, strict=True)
+        strides = [stride if size == wanted else 0 for (size, wanted), stride in kept]
+        strides[:0] = [0] * (len(shape) - self.ndim)
+        return replace(self, shape=shape, strides=tuple(strides), is_scalar=False)
+
     def copy(self) -> Self:
         return self.astype(self.dtype)
 
@@ -121,14 +144,11 @@ class View(NDArrayOperatorsMixin):
                 continue
             size, stride = next(old)
             if isinstance(index, slice):
-                try:
-                    taken = range(size)[index]
-                except (TypeError, ValueError) as error:
-                    raise InvalidArgument(f"{index} is no valid slice: {error}") from None
-                axes.append((len(taken), stride * taken.step))
-                offset += stride * taken.start if taken else 0
-            elif -size <= index < size:
-                offset += stride * (int(index) % size)
+                start, count, step = _taken(index, size)
+                axes.append((count, stride * step))
+                offset += stride * start
+            elif -size <= (index := _integer(index)) < size:
+                offset += stride * (index + size if index < 0 else index)
             else:
                 raise OutOfRange(f"index {index} is outside an axis of size {size}")
         shape, strides = tuple(size for size, _ in axes), tuple(stride for _, stride in axes)
@@ -164,19 +184,49 @@ class View(NDArrayOperatorsMixin):
     def _index_per_axis(self, key: Any) -> list[Any]:
         indices = list(key) if isinstance(key, tuple) else [key]
         for index in indices:
-            basic = index is None or index is ... or isinstance(index, slice | int | np.integer)
+            basic = index is None or index is ... or isinstance(index, _INDEX_TYPES)
             if not basic or isinstance(index, bool):
                 raise Unsupported(f"{self!r} takes integers and slices; use gather_rows for arrays")
         left = self.ndim - sum(index is not None and index is not ... for index in indices)
-        if left < 0 or indices.count(...) > 1:
+        ellipses = [at for at, index in enumerate(indices) if index is ...]
+        if left < 0 or len(ellipses) > 1:
             raise ShapeError(f"too many indices for shape {self.shape}")
-        at = indices.index(...) if ... in indices else len(indices)
+        at = ellipses[0] if ellipses else len(indices)
         indices[at : at + 1] = [slice(None)] * left
         return indices
+
+
+_INDEX_TYPES = slice, int, np.integer, Symbolic
+
+
+def _integer(value: Any) -> Any:
+    return value if isinstance(value, Symbolic) else operator.index(value)
+
+
+def _taken(index: slice, size: int) -> tuple[int, int, int]:
+    """The start, count and step of `range(size)[index]`, for sizes that may be symbolic."""
+    try:
+        start, stop = (None if end is None else _integer(end) for end in (index.start, index.stop))
+        step = 1 if index.step is None else operator.index(index.step)
+    except TypeError as error:
+        raise InvalidArgument(f"{index} is no valid slice: {error}") from None
+    if not step:
+        raise InvalidArgument(f"{index} is no valid slice: its step is zero")
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+
+    def place(end: int | None, default: int) -> int:
+        if end is None:
+            return default
+        return max(end + size, low) if end < 0 else min(end, high)
+
+    first, last = (low, high) if step > 0 else (high, low)
+    start, stop = place(start, first), place(stop, last)
+    span = stop - start if step > 0 else start - stop
+    return (start, (span + abs(step) - 1) // abs(step), step) if span > 0 else (0, 0, step)
 
 
 def _unpack(arguments: Sequence[Any]) -> Shape:
     """Accept both `f(2, 3)` and `f((2, 3))`."""
     if len(arguments) == 1 and isinstance(arguments[0], Sequence):
         arguments = arguments[0]
-    return tuple(map(operator.index, arguments))
+    return tuple(map(_integer, arguments))

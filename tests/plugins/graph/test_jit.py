@@ -1,5 +1,6 @@
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
+from functools import wraps
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ def block(x):
 
 
 def counted(function):
+    @wraps(function)
     def wrapper(*arguments, **options):
         wrapper.traces += 1
         return function(*arguments, **options)

@@ -14,6 +14,7 @@ from kernport.dtypes import FLOAT32, DType, is_float, promote, widened
 from kernport.errors import DTypeError, InvalidArgument, unknown
 from kernport.expressions import Expression
 from kernport.shortcuts import operation
+from kernport.views import Symbolic
 
 _PYTHON_NUMBERS = (bool, int, float)
 
@@ -40,15 +41,21 @@ class Binary(Protocol):
 
 
 def evaluate(expression: Expression, operands: tuple[Any, ...], out: Array | None) -> Array:
-    values = [x if type(x) in _PYTHON_NUMBERS else _as_operand(x) for x in operands]
-    kinds: Any = tuple(type(x) if type(x) in _PYTHON_NUMBERS else x.dtype for x in values)
+    values = [x if _number_type(x) else _as_operand(x) for x in operands]
+    kinds: Any = tuple(_number_type(x) or x.dtype for x in values)
     dtype, scalars = _dtypes(expression, kinds, tuple(map(type, kinds)))
-    arrays = [_as_scalar(x, scalars) if type(x) in _PYTHON_NUMBERS else x for x in values]
+    arrays = [_as_scalar(x, scalars) if _number_type(x) else x for x in values]
     shape = broadcast(*(x.shape for x in arrays))
     if out is None and (order := _shared_order(arrays, shape)):
         arrays = [x.transpose(order) if x.ndim else x for x in arrays]
         return _dispatch(expression, arrays, dtype, None).transpose(np.argsort(order).tolist())
     return _dispatch(expression, arrays, dtype, out)
+
+
+def _number_type(x: Any) -> type | None:
+    if type(x) in _PYTHON_NUMBERS:
+        return type(x)
+    return int if isinstance(x, Symbolic) else None
 
 
 def _dispatch(expression: Expression, arrays: list[Array], dtype: DType, out: Any) -> Array:
@@ -59,7 +66,11 @@ def _dispatch(expression: Expression, arrays: list[Array], dtype: DType, out: An
 def _shared_order(arrays: list[Array], shape: tuple[int, ...]) -> list[int] | None:
     """The order of axes in memory, if all agree on one that is not C's. The result keeps it."""
     full = [x for x in arrays if x.ndim]
-    if len(shape) < 2 or any(x.shape != shape or x.strides != full[0].strides for x in full):
+    if len(shape) < 2 or any(
+        x.ndim < len(shape) or x.strides[-1] == x.dtype.itemsize for x in full
+    ):
+        return None
+    if any(x.shape != shape or x.strides != full[0].strides for x in full):
         return None
     strides = full[0].strides
     if min(strides) <= 0 or strides[-1] == min(strides) or shape[-1] == 1:
@@ -97,6 +108,8 @@ def _as_operand(x: Any) -> Array:
 
 def _as_scalar(number: Any, dtype: DType) -> Array:
     """Read-only, which tells a graph that it is a constant."""
+    if isinstance(number, Symbolic):
+        return number.as_array(dtype)
     try:
         with np.errstate(over="ignore"):
             scalar = np.array(number, dtype)

@@ -44,7 +44,7 @@ def conv2d(
         raise ShapeError(f"x {x.shape} and weight {weight.shape} do not make {groups} groups")
     bias = as_shaped("bias", bias, (outputs,))
     window = Window.of(weight.shape[2:], stride, dilation, padding)
-    shape = len(x), outputs, *window.positions(x.shape)
+    shape = x.shape[0], outputs, *window.positions(x.shape)
     arguments = x, weight, bias, window, groups, as_activation(activation)
     return dispatch("conv2d", arguments, shape, floating(promote(x.dtype, weight.dtype)), out)
 

@@ -44,7 +44,7 @@ def gather_rows(table: Any, indices: Any, out: Array | None = None) -> Array:
     table = table if isinstance(table, Weights) else as_array("table", table)
     check_axes("table", table, "rows", "width")
     rows, width = table.shape
-    indices = as_indices("indices", indices, range(-rows, rows))
+    indices = as_indices("indices", indices, slice(-rows, rows))
     dtype = FLOAT32 if isinstance(table, Weights) else table.dtype
     return dispatch("gather_rows", (table, indices), (*indices.shape, width), dtype, out)
 
@@ -59,7 +59,7 @@ def scatter_rows(rows: Any, indices: Any, out: Array) -> Array:
     out = _destination_for(out, rows.dtype)
     check_axes("out", out, "...", "rows", "width")
     *outer, capacity, width = out.shape
-    indices = as_indices("indices", indices, range(-capacity, capacity))
+    indices = as_indices("indices", indices, slice(-capacity, capacity))
     check_axes("indices", indices, "...", "rows")
     check_broadcasts("indices", indices.shape, (*outer, indices.shape[-1]))
     if rows.shape != (wanted := (*outer, indices.shape[-1], width)):
@@ -85,7 +85,7 @@ def gather_along(x: Any, indices: Any, axis: int = -1, out: Array | None = None)
     """`np.take_along_axis`, for indices that have the shape of x on every other axis."""
     x = as_array("x", x)
     axis = as_axis(axis, x.shape)
-    indices = as_indices("indices", indices, range(-x.shape[axis], x.shape[axis]))
+    indices = as_indices("indices", indices, slice(-x.shape[axis], x.shape[axis]))
     if _without(indices.shape, axis) != _without(x.shape, axis):
         raise ShapeError(f"x {x.shape} and indices {indices.shape} must agree but on axis {axis}")
     return dispatch("gather_along", (x, indices, axis), indices.shape, x.dtype, out)

@@ -111,7 +111,7 @@ def gemv(
     a, x = as_array("a", a), as_array("x", x)
     check_axes("a", a, "rows", "columns")
     check_axes("x", x, "columns")
-    _check_inner("gemv", a, x, len(x))
+    _check_inner("gemv", a, x, x.shape[0])
     return _update("gemv", a, x, y, alpha, beta, a.shape[:1], out)
 
 
@@ -121,7 +121,7 @@ def ger(x: Any, y: Any, a: Any = None, alpha: float = 1, out: Array | None = Non
     x, y, alpha = as_array("x", x), as_array("y", y), as_number("alpha", alpha)
     check_axes("x", x, "rows")
     check_axes("y", y, "columns")
-    shape, dtype = (len(x), len(y)), promote(x.dtype, y.dtype)
+    shape, dtype = (*x.shape, *y.shape), promote(x.dtype, y.dtype)
     if a is not None:
         check_broadcasts("a", (a := as_array("a", a)).shape, shape)
         dtype = promote(dtype, a.dtype)

@@ -78,7 +78,7 @@ def attention(
             raise DTypeError(f"mask must be boolean or floating-point, not {mask.dtype}")
         check_broadcasts("mask", mask.shape, (batch, heads, tokens, keys))
     if lengths is not None:
-        lengths = as_indices("lengths", lengths, range(keys + 1))
+        lengths = as_indices("lengths", lengths, slice(0, keys + 1))
         if lengths.shape != (batch,):
             raise ShapeError(f"lengths has shape {lengths.shape}, but the batch needs {(batch,)}")
     scale = max(width, 1) ** -0.5 if scale is None else as_finite("scale", scale)

@@ -54,7 +54,7 @@ def asum(x: Any, out: Array | None = None) -> Array:
 @operation
 def iamax(x: Any, out: Array | None = None) -> Array:
     """The index, from 0, of the first of a vector's largest magnitudes."""
-    if not len(x := _vector("x", x)):
+    if not (x := _vector("x", x)).size:
         raise ShapeError("iamax has nothing to choose from in an empty vector")
     return dispatch("iamax", (x,), (), INDEX, out)
 

@@ -1,23 +1,28 @@
 """The `jit` decorator."""
 
+import inspect
 import threading
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial, update_wrapper
-from typing import Any, Generic, ParamSpec, TypeVar, cast
+from typing import Any, Generic, ParamSpec, TypeVar, cast, overload
 
+import numpy as np
 from cachetools import LRUCache
 
 import kernport as kp
 from kernport.arguments import as_array
 from kernport.devices import device_of
 from kernport.dispatch import intercepted
+from kernport.dtypes import is_real
+from kernport.errors import unknown
 from kernport.routing import current_route
 from kernport_graph import trees
 from kernport_graph.executable import Executable
-from kernport_graph.graph import Graph
-from kernport_graph.passes import Constants, optimize
-from kernport_graph.tracing import trace
+from kernport_graph.graph import Graph, Misfit, node_of
+from kernport_graph.passes import Constants
+from kernport_graph.sizes import Values
+from kernport_graph.variants import Axes, Variant, run_any
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -25,76 +30,135 @@ R = TypeVar("R")
 MAX_GRAPHS = 16
 
 
-@dataclass
-class _Traced:
-    graph: Graph
-    result: Hashable
-    idle: list[Executable] = field(default_factory=list)
-
-
 class JitFunction(Generic[P, R]):
     """A function that is traced once for each kind of arguments, and replayed from then on."""
 
-    def __init__(self, function: Callable[P, R]) -> None:
+    def __init__(self, function: Callable[P, R], varying: Mapping[str, Any] | None = None) -> None:
         update_wrapper(self, function, updated=())
-        self._function = function
-        self._traced: LRUCache[Hashable, _Traced] = LRUCache(MAX_GRAPHS)
-        self._constants = Constants()
-        self._lock = threading.Lock()
+        self._function, self._varying = function, varying or {}
+        self._variants: LRUCache[Hashable, list[Variant]] = LRUCache(MAX_GRAPHS)
+        self._constants, self._lock = Constants(), threading.Lock()
+        parameters = inspect.signature(function).parameters if varying else {}
+        for name in self._varying:
+            if name not in parameters:
+                raise kp.InvalidArgument(unknown("parameter", name, parameters))
 
     def __call__(self, *arguments: P.args, **options: P.kwargs) -> R:
         if intercepted():
             return self._function(*arguments, **options)
-        traced, arrays = self._trace((arguments, options))
-        executable = self._take(traced, arrays)
-        try:
-            outputs = executable.run(arrays)
-        finally:
-            traced.idle.append(executable)
-        return cast(R, trees.rebuild(traced.result, iter(outputs)))
+        variants, structure, arrays = self._look_up((arguments, options))
+        if variants and variants[0].certain and not self._varying:
+            variant, sizes = variants[0], Values()  # The key has said all that there is to check.
+            outputs = variant.runner.run(arrays, sizes)
+        else:
+            try:
+                variant, outputs, sizes = self._run(variants, structure, arrays)
+            except Misfit:  # A host function or a rounding has not repeated what the trace saw.
+                return self._function(*arguments, **options)
+        return cast(R, trees.rebuild(variant.result, iter(outputs), sizes))
 
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., R]:
         return self if instance is None else partial(cast(Any, self), instance)
 
-    def compile(self, *arguments: P.args, **options: P.kwargs) -> Executable:
-        """Trace and record for such arguments now, without running, and show the result."""
-        traced, arrays = self._trace((arguments, options))
-        traced.idle.append(executable := self._take(traced, arrays))
-        return executable
+    def graph(self, *arguments: P.args, **options: P.kwargs) -> Graph:
+        """The optimized graph for such arguments. Printing it shows each call and its backend."""
+        return self._fitting((arguments, options))[0].graph
 
-    def _trace(self, tree: Any) -> tuple[_Traced, list[kp.Array]]:
+    def compile(self, *arguments: P.args, **options: P.kwargs) -> Executable:
+        """The graph for exactly such arguments, laid out in one arena with them and its results."""
+        variant, arrays, sizes = self._fitting((arguments, options))
+        for call in filter(node_of, variant.graph.calls):
+            raise kp.Unsupported(
+                f"{call.label or 'the graph'} needs Python to run it ({call.operation})"
+            )
+        return Executable(variant.graph, arrays, sizes, lends=False)
+
+    def _look_up(self, tree: Any) -> tuple[list[Variant], Hashable, list[kp.Array]]:
         arrays: list[kp.Array] = []
-        structure = trees.flatten(tree, arrays)
-        key = structure, current_route(), *((x.shape, x.dtype, device_of(x)) for x in arrays)
+        structure, varying = trees.flatten(tree, arrays), self._varying
+        kinds = [(x.ndim if varying else x.shape, x.dtype, device_of(x)) for x in arrays]
+        key = structure, current_route(), *kinds
         try:
             with self._lock:
-                traced = self._traced.get(key)
+                if (variants := self._variants.get(key)) is None:
+                    variants = self._variants[key] = []
         except TypeError as error:
             raise kp.DTypeError(
                 f"a jitted function takes arrays and hashable values: {error}"
             ) from None
-        if traced is None:
-            examples = [as_array("an argument", array) for array in arrays]
-            graph, result = trace(self._function, structure, examples)
-            traced = _Traced(optimize(graph, self._constants), result)
-            with self._lock:
-                self._traced[key] = traced
-        return traced, arrays
+        return variants, structure, [*map(_native, arrays)]
 
-    def _take(self, traced: _Traced, arrays: list[kp.Array]) -> Executable:
-        """An executable that nobody else holds. A new one displaces one whose buffers moved."""
-        with self._lock:
-            for index, executable in enumerate(traced.idle):
-                if executable.serves(arrays):
-                    return traced.idle.pop(index)
-            del traced.idle[:-1]
-        return Executable(traced.graph, arrays)
+    def _run(
+        self, variants: list[Variant], structure: Hashable, arrays: list[kp.Array]
+    ) -> tuple[Variant, list[kp.Array], Values]:
+        with suppress(Misfit):
+            return run_any(variants, arrays, Values())
+        return run_any([self._trace(variants, structure, arrays)], arrays, Values())
+
+    def _fitting(self, tree: Any) -> tuple[Variant, list[kp.Array], Values]:
+        variants, structure, arrays = self._look_up(tree)
+        for variant in variants[:]:
+            if (sizes := variant.fit(arrays, Values())) is not None:
+                return variant, arrays, sizes
+        variant = self._trace(variants, structure, arrays)
+        return variant, arrays, cast(Values, variant.fit(arrays, Values()))
+
+    def _trace(self, variants: list[Variant], structure: Hashable, arrays: list[Any]) -> Variant:
+        axes = self._axes(structure, arrays)
+        variant = Variant(self._function, structure, arrays, axes, arrays, self._constants)
+        variants[:] = [variant, *variants[: MAX_GRAPHS - 1]]
+        return variant
+
+    def _axes(self, structure: Hashable, arrays: list[kp.Array]) -> Axes:
+        # One array may be passed twice, so each place gets an object of its own.
+        places = [np.empty((), object) for _ in arrays]
+        found: dict[int, Mapping[int, str]] = {}
+        if self._varying:
+            arguments, options = trees.rebuild(structure, iter(places))
+            given = inspect.signature(self._function).bind(*arguments, **options).arguments
+            for name, axes in self._varying.items():
+                found.update(_spread(name, axes, given.get(name)))
+        return [found.get(id(place), {}) for place in places]
 
 
-def jit(function: Callable[P, R]) -> JitFunction[P, R]:
+def _spread(name: str, axes: Any, tree: Any) -> Iterator[tuple[int, Mapping[int, str]]]:
+    """Pair each array of an argument, by its id, with its part of `varying`."""
+    if axes is None or tree is None:
+        return
+    if isinstance(axes, Mapping) and all(isinstance(axis, int) for axis in axes):
+        trees.flatten(tree, arrays := list[Any]())
+        yield from ((id(array), axes) for array in arrays)
+    elif isinstance(axes, Mapping) and isinstance(tree, dict):
+        for key, branch in tree.items():
+            yield from _spread(name, axes.get(key), branch)
+    elif isinstance(axes, list | tuple) and isinstance(tree, list | tuple):
+        for part, branch in zip(axes, tree, strict=False):
+            yield from _spread(name, part, branch)
+    else:
+        raise kp.InvalidArgument(f"varying has {axes!r} for {name}, in place of {{axis: name}}")
+
+
+def _native(array: kp.Array) -> kp.Array:
+    """Arrays of other things than real numbers can only reach host calls, and go as they are."""
+    return array if array.dtype.isnative or not is_real(array.dtype) else as_array("x", array)
+
+
+@overload
+def jit(
+    function: Callable[P, R], *, varying: Mapping[str, Any] | None = None
+) -> JitFunction[P, R]: ...
+@overload
+def jit(*, varying: Mapping[str, Any]) -> Callable[[Callable[P, R]], JitFunction[P, R]]: ...
+def jit(function: Any = None, *, varying: Mapping[str, Any] | None = None) -> Any:
     """Trace a function of kernport calls, array operators and views, and replay it in one call.
 
     The function's Python code runs once for each combination of array shapes and other argument
     values. Arrays that it captures are held by reference. Results are always new arrays.
+
+    `varying` names axes whose sizes may change without a new trace, by parameter:
+    `{"ids": {0: "batch", 1: "length"}}`. For a parameter that holds several arrays, such as `*xs`,
+    one such dict serves them all, or a list or dict has one for each.
     """
-    return JitFunction(function)
+    if function is None:
+        return partial(JitFunction, varying=varying)
+    return JitFunction(function, varying)

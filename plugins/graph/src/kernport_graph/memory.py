@@ -2,7 +2,7 @@
 
 from bisect import insort
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 from kernport.devices import ALIGNMENT
@@ -14,8 +14,13 @@ class MemoryPlan(NamedTuple):
     offsets: dict[Buffer, int]
 
 
-def plan_memory(graph: Graph, elsewhere: Container[Buffer] = ()) -> MemoryPlan:
-    """Give each buffer, at its first use, the lowest gap that holds it until its last."""
+def plan_memory(
+    graph: Graph, elsewhere: Container[Buffer] = (), room: Mapping[Buffer, int] = {}
+) -> MemoryPlan:
+    """Give each buffer, at its first use, the lowest gap that holds it until its last.
+
+    `room` has the bytes to set aside for buffers whose size is symbolic.
+    """
     steps = [graph.inputs, *((*call.arguments, call.out) for call in graph.calls), graph.outputs]
     uses = [[each for each in buffers(*step) if each not in elsewhere] for step in steps]
     last_use = {buffer: time for time, used in enumerate(uses) for buffer in used}
@@ -27,7 +32,8 @@ def plan_memory(graph: Graph, elsewhere: Container[Buffer] = ()) -> MemoryPlan:
     for time, used in enumerate(uses):
         for buffer in used:
             if buffer not in offsets:
-                size = buffer.nbytes + -buffer.nbytes % ALIGNMENT
+                size = room.get(buffer, buffer.nbytes)
+                size += -size % ALIGNMENT
                 start = offsets[buffer] = _lowest_gap(live, size)
                 insort(live, (start, start + size))
                 expiring[last_use[buffer]].append((start, start + size))

@@ -36,6 +36,7 @@ class Node:
     epoch: int
     is_effect: bool = False
     is_dead: bool = False
+    label: str = ""
 
     @property
     def shape(self) -> Shape:
@@ -51,7 +52,8 @@ class Node:
 
     @property
     def call(self) -> kp.Call:
-        return kp.Call(self.operation, tuple(self.arguments), self.shape, self.dtype, self.out)
+        arguments = tuple(self.arguments)
+        return kp.Call(self.operation, arguments, self.shape, self.dtype, self.out, self.label)
 
 
 #: Gives a node's result in another way, by views and new calls, or None to leave the node be.
@@ -83,6 +85,7 @@ class Rewriter:
             is_effect = not fills or call.out.storage in self._unsteady
             epoch += is_effect
             self._nodes.append(Node(call.operation, [*call.arguments], call.out, epoch, is_effect))
+            self._nodes[-1].label = call.label
             self._link(self._nodes[-1])
         self._drop_unread(*self._writers)
 
@@ -138,7 +141,7 @@ class Rewriter:
         A rule makes calls with kernport's functions, or with `emit`. They take the node's place.
         """
         wanted, pending, self._nodes = set(operations or OPERATIONS), self._nodes[::-1], []
-        with intercepting(lambda call: self.emit(*call)):
+        with intercepting(lambda call: self.emit(*call[:5])):
             while pending:
                 if (node := pending.pop()).is_dead:
                     continue
@@ -170,6 +173,7 @@ class Rewriter:
         for node in self._draft:
             node.is_effect = old.is_effect and node is self._draft[-1]
             node.epoch = old.epoch - old.is_effect + node.is_effect
+            node.label = old.label
             self._link(node)
         if isinstance(old.out, Tensor):
             self._writers[old.out.storage].remove(old)

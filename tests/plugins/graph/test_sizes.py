@@ -1,0 +1,175 @@
+import operator
+import tracemalloc
+import weakref
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import kernport as kp
+from kernport.program import Program
+from kernport_graph import arange, as_tensor, broadcast_to, jit, stretches
+from kernport_graph.executable import LARGE
+from kernport_graph.sizes import Scope, Values
+from tests.helpers import nmse, normal
+from tests.plugins.graph.test_jit import block, counted
+
+OPERATORS = [operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod]
+OPERATORS += [operator.eq, operator.lt, operator.ge, min, max, lambda a, b: a in {1: b}]
+PAIRS = st.tuples(st.integers(0, 6), st.integers(0, 6))
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from(OPERATORS), st.integers(0, 30), st.integers(0, 30))),
+    PAIRS,
+)
+def test_sizes_compute_as_integers_do_wherever_the_guards_hold(steps, examples):
+    def run(*sizes):
+        values = [*sizes, 1, -2, 3]
+        for function, *picks in steps[:8]:
+            left, right = (values[pick % len(values)] for pick in picks)
+            try:
+                values.append(function(left, right))
+            except ZeroDivisionError:
+                values.append(7)
+        return values
+
+    scope = Scope()
+    symbolic, admitted = run(*map(scope.new, "ab", examples)), []
+    for other in np.ndindex(7, 7):
+        if scope.admits(values := Values(zip(scope.axes.values(), other, strict=True))):
+            assert list(values.all(symbolic)) == run(*other)
+            admitted.append(other)
+    assert examples in admitted
+
+
+def test_new_sizes_need_no_new_trace():
+    fast = jit(slow := counted(block), varying={"x": {0: "rows"}})
+    for rows in [9, 2, 64, 8, 300, 5, 9, 300, 300]:
+        assert nmse(fast(normal(rows, 64)), block(normal(rows, 64))) < 1e-10
+    assert slow.traces == 1
+    assert [fast(normal(rows, 64)).shape for rows in (0, 1)] == [(0, 64), (1, 64)]
+
+
+ENDS = st.none() | st.integers(-7, 7)
+
+
+@given(st.builds(slice, ENDS, ENDS, st.sampled_from([None, 1, 2, 3, -1, -2])))
+def test_slices_of_any_length_are_numpy_s(index):
+    fast = jit(lambda x: x[index], varying={"x": {0: "n"}})
+    for length in (5, 8, 0, 3, 1, 6):
+        assert fast(np.arange(length)).tolist() == [*range(length)][index]
+
+
+def test_sizes_become_values_ranges_and_views_of_constants():
+    table = normal(50, 3)
+
+    def function(x, past):
+        n, start = x.shape[0], past.shape[0]
+        rows = as_tensor(table)[start : start + n] + broadcast_to(np.float32(2), (n, 3))
+        return rows * x / n, arange(start, start + n), as_tensor([n, 2 * start]), n + start
+
+    fast = jit(slow := counted(function), varying={"x": {0: "n"}, "past": {0: "past"}})
+    for n, start in (2, 5), (7, 4), (4, 20):
+        arguments = normal(n, 3), normal(start)
+        for found, wanted in zip(fast(*arguments), function(*arguments), strict=True):
+            np.testing.assert_allclose(found, wanted, rtol=1e-6, strict=True)
+    assert slow.traces == 1
+
+
+def test_code_that_needs_a_size_s_value_gets_a_trace_for_each():
+    fast = jit(slow := counted(lambda x: sum(x[i] for i in range(len(x)))), varying={"x": {0: "n"}})
+    assert [fast(np.ones((n, 1)))[0] for n in (2, 3, 2)] == [2, 3, 2]
+    assert slow.traces == 2
+
+
+def test_axes_of_one_name_may_still_differ():
+    fast = jit(lambda *xs: kp.concat(xs), varying={"xs": {0: "n"}})
+    assert [len(fast(normal(a), normal(b))) for a, b in [(2, 2), (2, 3), (4, 4)]] == [4, 5, 8]
+
+
+def test_varying_is_checked():
+    with pytest.raises(kp.InvalidArgument, match="unknown parameter 'y'"):
+        jit(lambda x: x, varying={"y": {0: "n"}})
+    with pytest.raises(kp.ShapeError, match="axis 1"):
+        jit(lambda x: x, varying={"x": {1: "n"}})(normal(2))
+    with pytest.raises(kp.InvalidArgument, match="axis: name"):
+        jit(lambda x: x, varying={"x": "n"})(normal(2))
+
+
+WEIGHTS = kp.quantize(normal(64, 64) / 8, "f32")
+
+
+def decode(x, past):
+    present = []
+    for keys in past:
+        new = kp.linear(kp.rms_norm(x), WEIGHTS).reshape(1, -1, 4, 16).swapaxes(1, 2)
+        present.append(keys := kp.concat([keys, new], 2))
+        mixed = kp.attention(new, keys, keys, causal=True).swapaxes(1, 2).reshape(x.shape)
+        x = kp.linear(mixed, WEIGHTS, residual=x)
+    return x, present
+
+
+def decoder():
+    return jit(slow := counted(decode), varying={"x": {1: "new"}, "past": {2: "past"}}), slow
+
+
+def test_a_new_length_records_only_the_calls_that_depend_on_it(monkeypatch):
+    recorded = []
+
+    def spy(calls):
+        calls = list(calls)
+        recorded.extend(call.operation for call in calls)
+        return Program(calls)
+
+    monkeypatch.setattr(stretches, "Program", spy)
+    (fast, slow), x, past = decoder(), normal(1, 1, 64), [normal(1, 4, 2, 16)] * 2
+    for _ in range(20):
+        del recorded[:]
+        wanted, (x, past) = decode(x, past), fast(x, past)
+        assert nmse(x, wanted[0]) < 1e-10
+        assert nmse(past[1], wanted[1][1]) < 1e-10
+    assert recorded == ["concat", "attention"] * 2
+    assert slow.traces == 1
+
+
+def test_memory_stays_flat_over_ever_new_shapes():
+    fast = jit(lambda x: kp.softmax(x) + 1, varying={"x": {0: "a", 1: "b"}})
+    shapes = [(40, 40), *((a, b) for a in range(2, 22) for b in range(2, 22))]
+
+    def held_after(some):
+        for shape in some:
+            fast(np.ones(shape, np.float32))
+        kp.routing.current_route()._choices.clear()  # It has a bound of its own.
+        return tracemalloc.get_traced_memory()[0]
+
+    held_after(shapes[:20])
+    tracemalloc.start()
+    try:
+        before, after = held_after(shapes[20:200]), held_after(shapes[200:])
+    finally:
+        tracemalloc.stop()
+    assert after - before < 40_000
+
+
+@pytest.mark.parametrize("name", ["portable", "fallback"])
+def test_large_arrays_stay_out_of_the_arena_and_are_let_go(name):
+    def function(x, y):
+        return (z := x * y), z, z[::2], x
+
+    fast, results = jit(function), []
+    with kp.using(name):
+        for seed in range(4):
+            x = normal(LARGE, seed=seed)
+            y = [x, x, normal(LARGE), normal(2 * LARGE)[::2]][seed]
+            results.append((fast(x, y), [each.copy() for each in function(x, y)]))
+            assert not any(np.shares_memory(results[-1][0][0], z) for z in results[-1][0][1:])
+            assert not np.shares_memory(results[-1][0][3], x)
+            alive = weakref.ref(x)
+            del x, y
+            assert alive() is None
+        (variants,) = fast._variants.values()
+    assert variants[0].runner._idle[0].arena_bytes == 0
+    for found, wanted in results:
+        assert all((left == right).all() for left, right in zip(found, wanted, strict=True))
