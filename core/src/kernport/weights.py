@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from kernport import k_quants
 from kernport.arguments import as_integer
 from kernport.errors import DTypeError, ShapeError
-from kernport.formats import find_format
+from kernport.formats import Format, find_format
 
 T = TypeVar("T")
 
@@ -21,7 +21,8 @@ class Weights:
 
     A read-only buffer, such as a mapped file, is used in place and must not change afterwards.
     Any other is copied. `on_prepared` is called whenever a backend has made a form of its own,
-    which is the moment to give a mapped file's pages back.
+    which is the moment to give a mapped file's pages back. `data` may also be a function that
+    gives the bytes. They are then made when needed, and dropped at that same moment.
     """
 
     def __init__(
@@ -35,16 +36,9 @@ class Weights:
         layout = find_format(format)
         if np.shape(shape) != (2,) or min(shape := _as_matrix_shape(shape)) < 0:
             raise ShapeError(f"Weights need a shape of (rows, columns), not {shape}")
-        rows, row_bytes = shape[0], layout.row_bytes(shape[1])
-        raw = _as_bytes(data)
-        if raw.size != rows * row_bytes:
-            raise ShapeError(
-                f"{layout.name} weights of shape {shape} take {rows * row_bytes} bytes, "
-                f"but the data has {raw.size}"
-            )
-        if raw.flags.writeable or raw.ctypes.data % _field_alignment(layout.block_bytes):
-            raw = _frozen(raw.copy())
-        self._format, self._shape, self._data = layout.name, shape, raw.reshape(rows, row_bytes)
+        self._format, self._shape = layout.name, shape
+        self._make_data = data if callable(data) else None
+        self._data = None if callable(data) else _as_rows(data, layout, shape)
         self._prepared: dict[Hashable, object] = {}
 
     @property
@@ -58,19 +52,24 @@ class Weights:
     @property
     def data(self) -> NDArray[np.uint8]:
         """The portable bytes, one row of the array to a row of the matrix."""
-        return self._data
+        if (data := self._data) is None:
+            assert self._make_data
+            data = self._data = _as_rows(self._make_data(), find_format(self.format), self.shape)
+        return data
 
     def prepared(self, key: Hashable, prepare: Callable[[], T]) -> T:
         """A backend's own form of the matrix: made on first use, and dropped with the matrix."""
         if key not in self._prepared:
             self._prepared.setdefault(key, prepare())
+            if self._make_data:
+                self._data = None
             if self._on_prepared:
                 self._on_prepared()
         return cast(T, self._prepared[key])
 
     def decode(self, rows: Any) -> NDArray[np.float32]:
         """The rows that a slice or an array of indices selects, as new float32 values."""
-        data: NDArray[np.uint8] = self._data[rows]
+        data: NDArray[np.uint8] = self.data[rows]
         if self.format in _NUMPY_FORMATS:
             return data.view(_NUMPY_FORMATS[self.format]).astype(np.float32)
         if self.format == "bf16":
@@ -83,7 +82,7 @@ class Weights:
             return quants.dequantize(data, _ggml_type(self.format))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Weights, (self.format, self.shape, self._data.tobytes())
+        return Weights, (self.format, self.shape, self.data.tobytes())
 
     def __repr__(self) -> str:
         return f"Weights({self.format!r}, {self.shape})"
@@ -103,6 +102,18 @@ def encode(values: NDArray[Any], format: str) -> NDArray[np.uint8]:
 
 def _as_matrix_shape(shape: Any) -> tuple[int, int]:
     return as_integer("rows", shape[0]), as_integer("columns", shape[1])
+
+
+def _as_rows(data: Any, layout: Format, shape: tuple[int, int]) -> NDArray[np.uint8]:
+    raw, rows, row_bytes = _as_bytes(data), shape[0], layout.row_bytes(shape[1])
+    if raw.size != rows * row_bytes:
+        raise ShapeError(
+            f"{layout.name} weights of shape {shape} take {rows * row_bytes} bytes, "
+            f"but the data has {raw.size}"
+        )
+    if raw.flags.writeable or raw.ctypes.data % _field_alignment(layout.block_bytes):
+        raw = _frozen(raw.copy())
+    return raw.reshape(rows, row_bytes)
 
 
 def _as_bytes(data: Any) -> NDArray[np.uint8]:

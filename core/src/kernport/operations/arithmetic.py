@@ -29,7 +29,7 @@ ACTIVATIONS = {
 }
 
 # As in NumPy, these powers take the exact and quicker way.
-_SIMPLE_POWERS = {2: X * X, 0.5: Expression("sqrt", X), -1: Expression("reciprocal", X)}
+SIMPLE_POWERS = {2: X * X, 0.5: Expression("sqrt", X), -1: Expression("reciprocal", X)}
 
 
 class Unary(Protocol):
@@ -198,8 +198,8 @@ silu = _unary("silu", "x * sigmoid(x).")
 @operation
 def pow(x: Any, y: Any, out: Array | None = None) -> Array:
     """x to the power y."""
-    if type(y) in (int, float) and y in _SIMPLE_POWERS and is_float((x := as_array("x", x)).dtype):
-        return evaluate(_SIMPLE_POWERS[y], (x,), out)
+    if type(y) in (int, float) and y in SIMPLE_POWERS and is_float((x := as_array("x", x)).dtype):
+        return evaluate(SIMPLE_POWERS[y], (x,), out)
     return evaluate(Expression("power", X, Y), (x, y), out)
 
 

@@ -3,10 +3,17 @@
 from collections.abc import Callable, Sequence
 
 from kernport_graph.graph import Graph
+from kernport_graph.passes.attention import recognize_attention
 from kernport_graph.passes.constant_folding import fold_constants
 from kernport_graph.passes.constants import Constants
 from kernport_graph.passes.copies import read_through_copies, write_through_copies
-from kernport_graph.passes.fusion import fuse_elementwise
+from kernport_graph.passes.functions import recognize_functions
+from kernport_graph.passes.fusion import fuse_elementwise, fuse_functions
+from kernport_graph.passes.norms import recognize_norms
+from kernport_graph.passes.packing import pack_weights, share_products
+from kernport_graph.passes.products import finish_products, gemm_to_linear
+from kernport_graph.passes.quantized import shorten_quantized
+from kernport_graph.passes.renaming import rename_overwritten
 from kernport_graph.passes.repeats import merge_repeats
 from kernport_graph.passes.rewriter import Rewriter
 
@@ -18,6 +25,17 @@ PASSES: list[Pass] = [
     read_through_copies,
     fold_constants,
     merge_repeats,
+    shorten_quantized,
+    fuse_functions,
+    recognize_functions,
+    recognize_norms,
+    recognize_attention,
+    fold_constants,
+    merge_repeats,
+    gemm_to_linear,
+    finish_products,
+    share_products,
+    pack_weights,
     fuse_elementwise,
     write_through_copies,
 ]
@@ -27,7 +45,7 @@ def optimize(
     graph: Graph, constants: Constants | None = None, passes: Sequence[Pass] = PASSES
 ) -> Graph:
     """Graphs that are given the same `Constants` share their folded and packed weights."""
-    rewriter = Rewriter(graph, constants or Constants())
+    rewriter = Rewriter(rename_overwritten(graph), constants or Constants())
     for each in passes:
         each(rewriter)
     return rewriter.finished()

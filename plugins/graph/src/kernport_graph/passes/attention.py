@@ -1,0 +1,139 @@
+"""Recognises attention: `softmax(q @ kᵀ * scale + mask) @ v`, with any number of masks."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+import kernport as kp
+from kernport import Array, Expression
+from kernport_graph.passes.formulas import BOOL, Formula, X, Y, factor_of, number_of, with_numbers
+from kernport_graph.passes.rewriter import Node, Rewriter
+from kernport_graph.passes.views import broadcast_to, reshaped, same_view, through
+
+#: Adding this to a score gives what putting it in the score's place does, in float32.
+_SWALLOWS_SCORES = -1e30
+_MAX_STEPS = 6
+_NAN_TO_ZERO = Expression("where", Expression("not_equal", X, X), 0, X)
+
+
+class _Masking(NamedTuple):
+    """With no fill, the mask is added to the scores. With one, it says which scores are kept."""
+
+    mask: Array
+    fill: float | None = None
+    keeps: bool = True
+
+
+class _Scores(NamedTuple):
+    q: Array
+    k_transposed: Array
+    scale: float
+    maskings: tuple[_Masking, ...]
+
+
+def recognize_attention(graph: Rewriter) -> None:
+    graph.apply(_attention, "gemm")
+
+
+def _attention(graph: Rewriter, node: Node) -> Array | None:
+    weights, v, addend, alpha, _ = node.arguments
+    if addend is not None or alpha != 1 or node.out.ndim > 4:
+        return None
+    softmax = _source(graph, weights, node)
+    if (guard := with_numbers(graph, softmax)) and guard.expression is _NAN_TO_ZERO:
+        softmax = softmax and _source(graph, guard.operands[0], softmax)
+    if softmax is None or softmax.operation != "softmax" or softmax.shape[:-1] != node.shape[:-1]:
+        return None
+    if softmax.arguments[1] != softmax.out.ndim - 1 or softmax.shape != weights.shape:
+        return None
+    scores = _scores(graph, softmax.arguments[0], softmax, _MAX_STEPS)
+    if scores is None or not math.isfinite(scores.scale):
+        return None
+    operands = scores.q, scores.k_transposed, *(each.mask for each in scores.maskings)
+    if softmax.epoch != node.epoch and not all(map(graph.is_steady, operands)):
+        return None
+    if any(x.dtype != node.dtype for x in (scores.q, scores.k_transposed, v)):
+        return None
+    stack = (1, 1, *node.shape[:-2])[-2:]
+    q, k, v = (broadcast_to(x, (*stack, *x.shape[-2:])) for x in (*operands[:2], v))
+    if 0 in q.shape or 0 in v.shape:
+        return None
+    mask = _mask(scores.maskings, node)
+    result = kp.attention(q, k.swapaxes(2, 3), v, mask=mask, scale=scores.scale)
+    return reshaped(result, node.shape)
+
+
+def _source(graph: Rewriter, x: Array, reader: Node) -> Node | None:
+    """The call that makes just this operand, for just this reader, in the reader's precision."""
+    node = graph.absorbable(x, reader)
+    return node if node and node.dtype == reader.dtype and same_view(x, node.out) else None
+
+
+def _scores(graph: Rewriter, x: Array, reader: Node, steps: int) -> _Scores | None:
+    node = _source(graph, x, reader)
+    if node is None or steps == 0 or node.shape[:-1] != reader.shape[:-1]:
+        return None
+    if node.shape[-1] != reader.shape[-1]:
+        return None
+    if node.operation == "gemm":
+        q, k, addend, alpha, beta = node.arguments
+        if addend is not None and (beta != 1 or addend.dtype != node.dtype):
+            return None
+        (q, q_scale), (k, k_scale) = _unscaled(graph, q, node), _unscaled(graph, k, node)
+        maskings = () if addend is None else (_Masking(addend),)
+        return _Scores(q, k, alpha * q_scale * k_scale, maskings)
+    if (formula := with_numbers(graph, node)) is None:
+        return None
+    if (factor := factor_of(formula)) is not None:
+        found = _scores(graph, formula.operands[0], node, steps - 1)
+        return found._replace(scale=found.scale * factor) if found and not found.maskings else None
+    for before, masking in _maskings(formula, node):
+        if found := _scores(graph, before, node, steps - 1):
+            return found._replace(maskings=(*found.maskings, masking))
+    return None
+
+
+def _maskings(formula: Formula, node: Node) -> list[tuple[Array, _Masking]]:
+    """The ways to read a formula as scores and a mask."""
+    expression, operands = formula
+    if expression is X + Y and operands[0].dtype == operands[1].dtype:
+        return [(scores, _Masking(mask)) for scores, mask in (operands, operands[::-1])]
+    if expression.name != "where" or expression.operands[0] is not X or operands[0].dtype != BOOL:
+        return []
+    keeps = expression.operands[1] is Y
+    scores, other = expression.operands[1:][:: 1 if keeps else -1]
+    fill = number_of(other)
+    if scores is not Y or fill is None:
+        return []
+    swallows = fill == -math.inf or (fill <= _SWALLOWS_SCORES and node.dtype.itemsize <= 4)
+    return [(operands[1], _Masking(operands[0], fill, keeps))] if swallows else []
+
+
+def _unscaled(graph: Rewriter, x: Array, reader: Node) -> tuple[Array, float]:
+    node = graph.absorbable(x, reader)
+    formula = with_numbers(graph, node)
+    if not (node and formula and (factor := factor_of(formula))):
+        return x, 1.0
+    source = through(x, node.out, formula.operands[0])
+    if source is None or source.dtype != x.dtype:
+        return x, 1.0
+    return broadcast_to(source, x.shape), factor
+
+
+def _mask(maskings: tuple[_Masking, ...], node: Node) -> Array | None:
+    """What the maskings would make of scores that are all zero.
+
+    A finite fill stays a number, so that a row of nothing else still gives the mean of the values.
+    """
+    if len(maskings) == 1 and maskings[0].fill == -math.inf:
+        return maskings[0].mask if maskings[0].keeps else kp.equal(maskings[0].mask, False)
+    total = None
+    for mask, fill, keeps in maskings:
+        if fill is None:
+            total = mask if total is None else kp.add(total, mask)
+        else:
+            number: type[np.generic] = node.dtype.type
+            choices = number(0) if total is None else total, number(fill)  # type: ignore[call-arg]
+            total = kp.where(mask, *choices[:: 1 if keeps else -1])
+    return total

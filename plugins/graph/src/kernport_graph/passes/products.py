@@ -1,0 +1,137 @@
+"""Bias, scale, activation and residual become part of the product that they follow."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from kernport import Array, Expression, primitives
+from kernport.dtypes import is_float
+from kernport_graph.passes.constants import frozen
+from kernport_graph.passes.formulas import Formula, X, Y, factor_of
+from kernport_graph.passes.rewriter import Node, Rewriter
+from kernport_graph.passes.tails import Tail, along, tails
+from kernport_graph.passes.views import broadcast_to
+
+_SUMS = X + Y, Y + X
+
+#: Where the channels lie in the result, and where the activation lies among the arguments.
+_CHANNELS = {"linear": -1, "conv2d": 1}
+_ACTIVATION = {"linear": 3, "conv2d": 5}
+_WEIGHT, _BIAS, _RESIDUAL = 1, 2, 4
+
+
+def gemm_to_linear(graph: Rewriter) -> None:
+    """A product with one constant matrix is a `linear`, whose weights can be packed."""
+    graph.apply(_as_linear, "gemm")
+
+
+def _as_linear(graph: Rewriter, node: Node) -> Array | None:
+    return _linear(graph, node) if graph.is_constant(node.arguments[1]) else None
+
+
+def _linear(graph: Rewriter, gemm: Node, activation: Expression | None = None) -> Array | None:
+    a, b, c, alpha, beta = gemm.arguments
+    if b.ndim != 2 or alpha != 1 or not is_float(a.dtype):
+        return None
+    bias = residual = None
+    if c is not None:
+        bias = along(c := broadcast_to(c, gemm.shape), -1)
+        if beta != 1 or (bias is None and activation):
+            return None
+        residual = c if bias is None else None
+    return graph.emit("linear", (a, b.T, bias, activation, residual), gemm.shape, gemm.dtype)
+
+
+def finish_products(graph: Rewriter) -> None:
+    graph.apply(_finished, "elementwise")
+
+
+def _finished(graph: Rewriter, node: Node) -> Array | None:
+    for tail in tails(graph, node, "gemm", *_CHANNELS):
+        finish = _finish_gemm if tail.head.operation == "gemm" else _finish_layer
+        if (result := finish(graph, tail)) is not None:
+            return result
+    return None
+
+
+def _finish_gemm(graph: Rewriter, tail: Tail) -> Array | None:
+    a, b, c, alpha, beta = tail.head.arguments
+    if tail.expression in _SUMS and c is None:
+        return tail.emit(graph, "gemm", a, b, tail.others[0], alpha, 1)
+    if tail.others:
+        return None
+    if factor := factor_of(Formula(tail.expression, ())):
+        return tail.emit(graph, "gemm", a, b, c, alpha * factor, beta * factor)
+    result = _linear(graph, tail.head, tail.expression)
+    return None if result is None else result.reshape(tail.node.shape)
+
+
+def _finish_layer(graph: Rewriter, tail: Tail) -> Array | None:
+    operation, arguments = tail.head.operation, list(tail.head.arguments)
+    activation = arguments[_ACTIVATION[operation]]
+    if operation == "linear" and arguments[_RESIDUAL] is not None:
+        return None
+    vector = tail.vector(_CHANNELS[operation])
+    if not tail.others:
+        arguments[_ACTIVATION[operation]] = tail.expression(activation or X)
+    elif not activation and (folded := _folded(graph, tail)):
+        arguments[_WEIGHT], arguments[_BIAS] = folded
+    elif tail.expression not in _SUMS:
+        return None
+    elif not activation and arguments[_BIAS] is None and vector is not None:
+        arguments[_BIAS] = vector
+    elif operation == "linear":
+        arguments[_RESIDUAL] = tail.others[0]
+    else:
+        return None
+    return tail.emit(graph, operation, *arguments)
+
+
+def _folded(graph: Rewriter, tail: Tail) -> tuple[Any, Array | None] | None:
+    """The weight and the bias that take in a scale and a shift of each channel: a batch norm."""
+    weight, bias = tail.head.arguments[_WEIGHT], tail.head.arguments[_BIAS]
+    if not all(map(graph.is_constant, tail.others)) or tail.head.dtype.itemsize < 4:
+        return None
+    vectors = [along(x, _CHANNELS[tail.head.operation]) for x in tail.others]
+    if any(x is None for x in vectors) or not (bias is None or graph.is_constant(bias)):
+        return None
+    if (line := _line(tail.expression, 0 if bias is None else bias, vectors)) is None:
+        return None
+    scale, shift = (frozen(each.astype(tail.head.dtype)) for each in line)
+    if (scale != 1).any():
+        if not graph.is_constant(weight) or weight.dtype != scale.dtype:
+            return None
+        weight = graph.constants.derive(_scaled, weight, scale)
+    return weight, shift
+
+
+def _scaled(weight: Array, scale: Array) -> Array:
+    return weight * scale.reshape(-1, *[1] * (weight.ndim - 1))
+
+
+def _line(expression: Expression, start: Any, vectors: list[Any]) -> list[Array] | None:
+    """The slope of an expression that is linear in its first input, and its value at the start."""
+    inputs = [(1.0, np.asarray(start, float)), *((None, x.astype(float)) for x in vectors)]
+    try:
+        with np.errstate(all="ignore"):
+            slope, value = expression.evaluate(inputs, lambda number: (None, number), _with_slope)
+    except ArithmeticError:
+        return None
+    line = np.broadcast_arrays(slope, value, vectors[0])[:2]
+    return [*line] if slope is not None and all((abs(each) < 1e30).all() for each in line) else None
+
+
+def _with_slope(name: str, *operands: tuple[Any, Any]) -> tuple[Any, Any]:
+    """Terms that do not depend on the first input have no slope."""
+    slopes, values = zip(*operands, strict=True)
+    function: Callable[..., Any] = primitives.PRIMITIVES[name].function
+    varying = [slope is not None for slope in slopes]
+    if not any(varying):
+        return None, function(*values)
+    if name in ("add", "subtract", "negative"):
+        return function(*(0.0 if slope is None else slope for slope in slopes)), function(*values)
+    if (name == "multiply" and not all(varying)) or (name == "divide" and not varying[1]):
+        factors = (value if slope is None else slope for slope, value in operands)
+        return function(*factors), function(*values)
+    raise ArithmeticError("not linear")
