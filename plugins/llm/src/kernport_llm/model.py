@@ -127,13 +127,15 @@ class Model:
             self._continue_together(waiting[start : start + BATCH])
         return [job.answer for job in jobs]
 
-    def logits(self, ids: TokenIds) -> NDArray[np.float32]:
-        """For each of `ids`, the logits of the token after it: (tokens, vocabulary)."""
-        prompt = self._prompt(ids, spare=0)
-        logits = np.empty((len(prompt), self.config.vocabulary), np.float32)
+    def logits(self, ids: TokenIds, start: int = 0) -> NDArray[np.float32]:
+        """For each of `ids[start:]`, the logits of the token after it: (tokens, vocabulary)."""
+        prompt, start = self._prompt(ids, spare=0), whole_number("start", start, 0)
+        logits = np.empty((len(prompt[start:]), self.config.vocabulary), np.float32)
         with self._caches.borrow() as cache:
             cache.reserve(len(prompt))
-            for chunk, rows in zip(chunks(prompt), chunks(logits), strict=True):
+            for chunk in chunks(prompt[:start]):
+                self._runner.append(cache, chunk, outputs=0)
+            for chunk, rows in zip(chunks(prompt[start:]), chunks(logits), strict=True):
                 rows[:] = self._runner.append(cache, chunk, outputs=len(chunk))
         return logits
 

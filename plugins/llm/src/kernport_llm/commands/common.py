@@ -27,11 +27,18 @@ def _together(*decorators: Callable[[Any], Any]) -> Callable[[_Command], _Comman
 
 model_argument = click.argument("source", metavar="MODEL")
 
+quantize_option = click.option(
+    "--quantize", metavar="FORMAT", help="Convert the weights, to q4_0 for instance."
+)
+device_option = click.option(
+    "--device", help="Such as cpu. [default: an accelerator with room, or else cpu]"
+)
+
 #: The keywords of `Model.load`.
 load_options = _together(
-    click.option("--quantize", metavar="FORMAT", help="Convert the weights, to q4_0 for instance."),
+    quantize_option,
     click.option("--context", type=int, help="The most tokens in one sequence."),
-    click.option("--device", help="Such as cpu. [default: an accelerator with room, or else cpu]"),
+    device_option,
 )
 
 #: Keywords of `Model.chat`. Those left out are the model's own.
