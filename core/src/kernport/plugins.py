@@ -30,6 +30,10 @@ class Hooks:
     def kernport_commands(self) -> Iterable[Any]:  # type: ignore[empty-body]
         """click commands to add to the `kernport` program."""
 
+    @hookspec
+    def kernport_families(self) -> Iterable[Any]:  # type: ignore[empty-body]
+        """Families of language models for kernport-llm, each a `kernport_llm.families.Family`."""
+
 
 @contextmanager
 def _isolated(plugin: str) -> Iterator[None]:

@@ -75,7 +75,7 @@ def test_a_damaged_gguf_header(tiny_gguf, tmp_path, after, skip, patch, message)
     ("options", "message"),
     [
         ({"endianess": gguf.GGUFEndian.BIG}, "byte order"),
-        ({"tensors": {"blk.0.attn_q.bias": BIAS}}, "blk.0.attn_q.bias is not supported"),
+        ({"tensors": {"blk.1.attn_q.bias": BIAS}}, "blk.1.attn_q.bias is not supported"),
         ({"tensors": {"blk.1.ffn_up.weight": None}}, "blk.1.ffn_up.weight is missing"),
         ({"tensors": {"output_norm.weight": BIAS[:32]}}, r"shape \(32,\)"),
         ({"tensors": {"rope_freqs.weight": 0 * BIAS[:8]}}, "rope_freqs"),
@@ -103,7 +103,7 @@ def test_a_gguf_model_that_cannot_run(tmp_path, options, message):
         ("llama.expert_count", 8),
         ("llama.rope.dimension_count", 8),
         ("llama.rope.freq_base", float("nan")),
-        ("llama.rope.scaling.type", "yarn"),
+        ("llama.rope.scaling.type", "dynamic"),
         ("llama.some_future_scale", 2.0),
     ],
 )
@@ -115,17 +115,15 @@ def test_a_gguf_setting_is_refused_by_name(tmp_path, key, value):
 @pytest.mark.parametrize(
     ("key", "value"),
     [
-        ("attention_bias", True),
         ("auto_map", {"AutoModelForCausalLM": "custom.Model"}),
         ("hidden_act", "gelu"),
         ("hidden_size", None),
         ("hidden_size", "64"),
-        ("mlp_bias", True),
         ("num_local_experts", 8),
         ("partial_rotary_factor", 0.5),
         ("quantization_config", {"quant_method": "awq"}),
         ("rms_norm_eps", None),
-        ("rope_parameters", {"rope_type": "yarn", "factor": 4}),
+        ("rope_parameters", {"rope_type": "yarn", "factor": 4, "attn_factor": 0.9}),
         ("rope_parameters", {"full_attention": {"rope_theta": 10}}),
         ("rope_scaling", {"type": "dynamic", "factor": 2}),
         ("rope_scaling", {"factor": 2}),

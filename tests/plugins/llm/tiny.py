@@ -5,6 +5,7 @@ Model.load(tiny.write_gguf(tmp_path / "tiny.gguf")).logits(ids)    # close to ti
 """
 
 import json
+import re
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -167,7 +168,7 @@ class Tiny:
 
         kind = gguf.GGMLQuantizationType[format.upper()]
         for name, array in _without_none(self._gguf_tensors() | (tensors or {})).items():
-            if array.ndim == 2 and format != "f32":
+            if array.ndim > 1 and format != "f32" and not re.search("_inp|position_", name):
                 writer.add_tensor(name, gguf.quantize(array, kind), raw_dtype=kind)
             else:
                 writer.add_tensor(name, array.copy())

@@ -1,7 +1,8 @@
 """A model as its files describe it, in the same terms whatever their format."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import Context
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,35 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 import kernport as kp
-from kernport_llm.rope import Rope
+from kernport_llm.config import Config
 
 if TYPE_CHECKING:
     from kernport_llm.families import Network
     from kernport_llm.text.tokenizer import Tokenizer
 
-
-@dataclass(frozen=True)
-class Config:
-    family: str
-    vocabulary: int
-    context: int
-    layers: int
-    width: int
-    feed_forward_width: int
-    heads: int
-    kv_heads: int
-    head_width: int
-    norm_eps: float
-    rope: Rope
-    tied: bool  # whether the embedding also projects to logits
-
-    def __post_init__(self) -> None:
-        if self.heads % self.kv_heads:
-            raise kp.FormatError(
-                f"{self.heads} attention heads cannot share {self.kv_heads} key-value heads evenly"
-            )
-        if self.head_width % 2:
-            raise kp.FormatError(f"rope needs heads of an even width, not {self.head_width}")
+_SLAB = 1 << 20  # weights; all of a large matrix in float32 could take gigabytes
 
 
 @dataclass(frozen=True)
@@ -55,7 +34,7 @@ class Tensors:
     """Hands out each tensor once, by its GGUF name, so that none can go unnoticed."""
 
     def __init__(self, path: Path, tensors: Mapping[str, Tensor]) -> None:
-        self._path = path
+        self.path = path
         self._listing = list(tensors.values())
         self._left = dict(tensors)
         self.quantize: str | None = None  # the format to convert matrices to
@@ -68,26 +47,35 @@ class Tensors:
         return list(self._listing)
 
     @property
-    def path(self) -> Path:
-        return self._path
-
-    @property
     def nbytes(self) -> int:
         return sum(tensor.data.nbytes for tensor in self._listing)
 
-    def matrix(self, name: str, rows: int, columns: int) -> kp.Weights:
+    def shape(self, name: str) -> tuple[int, ...]:
+        return self._find(name).shape
+
+    def stored(self, name: str, rows: int, columns: int) -> kp.Weights:
+        """A matrix in its stored format, whatever `quantize` says."""
+        return _in_place(self._take(name, (rows, columns)))
+
+    def matrix(self, name: str, rows: int, columns: int, transposed: bool = False) -> kp.Weights:
+        """A matrix to multiply by. A `transposed` one is stored as (columns, rows)."""
+        tensor = self._take(name, (columns, rows) if transposed else (rows, columns))
+        return self._converted(tensor, transposed)
+
+    def matrices(self, name: str, count: int, rows: int, columns: int) -> list[kp.Weights]:
+        """Matrices that are stacked in one tensor."""
+        stack = self._take(name, (count, rows, columns))
+        size = stack.data.nbytes // count
+        parts = (stack.data[index * size :][:size] for index in range(count))
+        return [self._converted(replace(stack, shape=(rows, columns), data=part)) for part in parts]
+
+    def table(self, name: str, rows: int, columns: int) -> kp.Weights:
+        """A matrix to look rows up in, which needs its bytes even after a backend has packed it."""
         tensor = self._take(name, (rows, columns))
-        weights = kp.Weights(tensor.format, (rows, columns), tensor.data, tensor.release)
-        if self.quantize is None or self.quantize == tensor.format:
-            return weights
-        if columns % (block := kp.FORMATS[self.quantize].block):
-            raise kp.Unsupported(
-                f"cannot quantize {tensor.name} to {self.quantize}: "
-                f"its {columns} columns do not split into blocks of {block}"
-            )
-        converted = kp.quantize(kp.dequantize(weights), self.quantize)
-        tensor.release()
-        return converted
+        if self.quantize in (None, tensor.format):
+            return _in_place(tensor)
+        converted = self._converted(tensor)
+        return kp.Weights(converted.format, converted.shape, converted.data)
 
     def vector(self, name: str, length: int) -> NDArray[np.float32]:
         tensor = self._take(name, (length,))
@@ -96,18 +84,58 @@ class Tensors:
     def refuse_leftovers(self) -> None:
         """A tensor that nothing asked for stands for arithmetic that would be left out."""
         for tensor in self._left.values():
-            raise kp.Unsupported(f"{self._path}: a model with {tensor.name} is not supported")
+            raise kp.Unsupported(f"{self.path}: a model with {tensor.name} is not supported")
+
+    def _converted(self, tensor: Tensor, transposed: bool = False) -> kp.Weights:
+        """Converted at first use, so that the result goes as soon as a backend has packed it."""
+        format, source = self.quantize or tensor.format, _in_place(tensor)
+        if format == tensor.format and not transposed:
+            return source
+        rows, columns = tensor.shape[::-1] if transposed else tensor.shape
+        if columns % (block := kp.FORMATS[format].block):
+            raise kp.Unsupported(
+                f"cannot quantize {tensor.name} to {format}: "
+                f"its {columns} columns do not split into blocks of {block}"
+            )
+
+        def convert() -> NDArray[np.uint8]:
+            if transposed:
+                data = kp.quantize(kp.dequantize(source).T, format).data
+            else:
+                data = np.empty((rows, kp.FORMATS[format].row_bytes(columns)), np.uint8)
+                for slab in slabs(source):
+                    data[slab] = kp.quantize(source.decode(slab), format).data
+                data.flags.writeable = False
+            tensor.release()
+            return data
+
+        # The first use may be inside a recording, which an empty context knows nothing of.
+        return kp.Weights(format, (rows, columns), lambda: Context().run(convert))
+
+    def _find(self, name: str) -> Tensor:
+        if name not in self._left:
+            raise kp.FormatError(f"{self.path}: the tensor {name} is missing")
+        return self._left[name]
 
     def _take(self, name: str, shape: tuple[int, ...]) -> Tensor:
-        tensor = self._left.pop(name, None)
-        if tensor is None:
-            raise kp.FormatError(f"{self._path}: the tensor {name} is missing")
+        tensor = self._find(name)
         if tensor.shape != shape:
             raise kp.FormatError(
-                f"{self._path}: {tensor.name} has shape {tensor.shape}, "
+                f"{self.path}: {tensor.name} has shape {tensor.shape}, "
                 f"but the model's settings call for {shape}"
             )
-        return tensor
+        return self._left.pop(name)
+
+
+def _in_place(tensor: Tensor) -> kp.Weights:
+    rows, columns = tensor.shape
+    return kp.Weights(tensor.format, (rows, columns), tensor.data, tensor.release)
+
+
+def slabs(matrix: kp.Weights) -> Iterator[slice]:
+    """The matrix's rows, a few at a time."""
+    rows, step = matrix.shape[0], max(1, _SLAB // matrix.shape[1])
+    return (slice(start, start + step) for start in range(0, rows, step))
 
 
 @dataclass(frozen=True)
@@ -121,8 +149,9 @@ class Checkpoint:
 
     def build_network(self) -> "Network":
         """This takes the tensors, so it can be done once."""
-        from kernport_llm.families import FAMILIES
+        from kernport_llm.families import find_family
 
-        network = FAMILIES[self.config.family](self.config, self.tensors)
+        family = find_family(self.config.family, lambda each: [each.name])
+        network = family.build(self.config, self.tensors)
         self.tensors.refuse_leftovers()
         return network

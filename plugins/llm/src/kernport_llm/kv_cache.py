@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import kernport as kp
-from kernport_llm.checkpoint import Config
+from kernport_llm.config import Config
 
 SMALLEST = 256  # tokens
 MOST_IDLE = 4  # caches
@@ -16,6 +16,9 @@ MOST_IDLE = 4  # caches
 
 class KVCache:
     """Keys and values: float16 (layers, 2, sequences, kv_heads, capacity, head_width).
+
+    For longrope, `history` has the token that each row came from, and `long` says for each sequence
+    whether its keys were turned for a length beyond reach: 0, 1, or -1 while that is changing.
 
     A cache of one sequence also knows its `ids`, the backends that computed them, and the last
     prompt with the logits after it.
@@ -26,6 +29,8 @@ class KVCache:
     ) -> None:
         self._config, self._device, self._sequences = config, device, sequences
         self.array = self._allocate(tokens)
+        self.history = np.zeros((sequences, self.capacity), np.int32)
+        self.long = np.zeros(sequences, np.int8)
         self.ids: list[int] = []
         self.route: object = None
         self.prompt: tuple[list[int], NDArray[np.float32]] | None = None
@@ -42,11 +47,15 @@ class KVCache:
                 len(self.ids) if self._sequences == 1 else self.capacity,
             )
             larger[..., :used, :] = self.array[..., :used, :]
+            added = larger.shape[-2] - self.history.shape[1]
+            self.history = np.pad(self.history, [(0, 0), (0, added)])
             self.array = larger
 
     def take(self, sequence: int, single: "KVCache") -> None:
         used = np.s_[..., : len(single.ids), :]
         self.array[:, :, sequence : sequence + 1][used] = single.array[used]
+        self.history[sequence, : len(single.ids)] = single.ids
+        self.long[sequence] = single.long[0]
 
     def _allocate(self, tokens: int) -> kp.Array:
         config, capacity = self._config, 1 << (max(tokens, SMALLEST) - 1).bit_length()

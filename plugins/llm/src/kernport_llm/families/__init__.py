@@ -1,25 +1,47 @@
-"""The families of models, each written against the core API alone."""
+"""The families of models. Plugins add theirs through the hook `kernport_families`."""
 
-from collections.abc import Callable
-from typing import Protocol
+from collections.abc import Callable, Collection, Iterator
 
 import kernport as kp
-from kernport_llm.checkpoint import Config, Tensors
-from kernport_llm.families.llama import Llama
-from kernport_llm.families.step import Step
+from kernport.plugins import collect
+from kernport_llm.families.baichuan import Baichuan
+from kernport_llm.families.family import Family
+from kernport_llm.families.gemma import Gemma3
+from kernport_llm.families.glm import ChatGlm, Glm, Glm4
+from kernport_llm.families.gpt2 import Gpt2
+from kernport_llm.families.llama import Llama, Mistral, SmolLM3
+from kernport_llm.families.phi import Phi3
+from kernport_llm.families.qwen import Qwen2, Qwen3, Qwen3Moe
+from kernport_llm.families.step import Network
+
+__all__ = ["Family", "Network", "families", "find_family"]
+
+_OWN = (
+    *(Baichuan(), ChatGlm(), Gemma3(), Glm(), Glm4(), Gpt2(), Llama(), Mistral()),
+    *(Phi3(), Qwen2(), Qwen3(), Qwen3Moe(), SmolLM3()),
+)
 
 
-class Network(Protocol):
-    def __call__(self, step: Step, cache: kp.Array, outputs: int) -> kp.Array:
-        """Add the step's tokens to the cache, and give logits for the last `outputs` of them."""
+def families() -> Iterator[Family]:
+    """Our own come first, so that no plugin changes how their files are read."""
+    yield from _OWN
+    yield from collect("kernport_families", _checked)
 
 
-FAMILIES: dict[str, Callable[[Config, Tensors], Network]] = {"llama": Llama}
+def find_family(name: str, names_of: Callable[[Family], Collection[str]]) -> Family:
+    known: set[str] = set()
+    for family in families():
+        if name in names_of(family):
+            return family
+        known.update(names_of(family))
+    raise kp.Unsupported(
+        f"the model family {name!r} is not supported (supported: {', '.join(sorted(known))})"
+    )
 
 
-def known_family(name: str) -> str:
-    if name not in FAMILIES:
-        raise kp.Unsupported(
-            f"the model family {name!r} is not supported (supported: {', '.join(FAMILIES)})"
-        )
-    return name
+def _checked(offer: object) -> Family:
+    if not isinstance(offer, Family):
+        raise kp.DTypeError(f"{offer!r} is not an instance of kernport_llm.families.Family")
+    if offer.name in (family.name for family in _OWN):
+        raise kp.InvalidArgument(f"another family is already named {offer.name!r}")
+    return offer

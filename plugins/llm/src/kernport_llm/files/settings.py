@@ -3,7 +3,7 @@
 import json
 import reprlib
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -60,6 +60,23 @@ class Settings:
             default = None
         return float(self.checked(key, default, "a positive number", _is_number))
 
+    def count(self, key: str, default: int | None = None) -> int:
+        return int(self.checked(key, default, "a whole number", lambda v: v == 0 or _is_size(v)))
+
+    def optional_size(self, key: str) -> int | None:
+        """None if the setting is absent or 0."""
+        return self.count(key, 0) or None
+
+    def optional_number(self, key: str) -> float | None:
+        """None if the setting is absent or 0."""
+        return None if self.get(key, 0) == 0 else self.number(key)
+
+    def numbers(self, key: str) -> list[float]:
+        def valid(value: Any) -> bool:
+            return isinstance(value, list) and all(map(_is_number, value))
+
+        return [*map(float, self.checked(key, None, "a list of positive numbers", valid))]
+
     def flag(self, key: str, default: bool) -> bool:
         return bool(self.checked(key, default, "true or false", lambda v: isinstance(v, bool)))
 
@@ -98,11 +115,20 @@ class Settings:
         }
         return Settings(self.path, values, self._prefix + prefix)
 
+    def with_defaults(self, defaults: Mapping[str, Any]) -> "Settings":
+        """These settings, and `defaults` for keys that they lack. A null is not replaced."""
+        values = {**defaults, **dict.fromkeys(self._nulls), **self._values}
+        return Settings(self.path, values, self._prefix)
+
     def require(self, key: str, *implemented: object) -> None:
         """Refuse the model unless the setting is absent or has one of the `implemented` values."""
         value = self.get(key)
         if value is not None and value not in implemented:
             raise kp.Unsupported(f"{self._describe(key, value)} is not supported")
+
+    def require_if_unread(self, implemented: Mapping[str, Collection[object]]) -> None:
+        for key in sorted(self._unread.intersection(implemented)):
+            self.require(key, *implemented[key])
 
     def refuse_unread(self, *harmless: str) -> None:
         for key in sorted(self._unread.difference(harmless)):
