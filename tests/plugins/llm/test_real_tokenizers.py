@@ -8,6 +8,7 @@ import pytest
 from kernport_llm.files.gguf import read_gguf
 from kernport_llm.files.settings import Settings
 from kernport_llm.text.chat import ChatTemplate
+from kernport_llm.text.from_folder import tokenizer_from_folder
 from kernport_llm.text.from_gguf import tokenizer_from_gguf
 from tests import llama_cpp
 
@@ -97,6 +98,36 @@ def test_a_chat_is_cut_as_in_llama_cpp(name, tmp_path):
     assert tokenizer.encode_chat(TALK) == peer_ids(
         MODELS / f"ggml-vocab-{name}.gguf", text, tmp_path
     )
+
+
+@pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"])
+def test_a_publishers_folder_is_cut_as_in_transformers(name, tmp_path):
+    import transformers
+
+    peer = transformers.AutoTokenizer.from_pretrained(name)
+    peer.save_pretrained(tmp_path)
+    text = mixed_text() + "<|endoftext|> a"
+    assert tokenizer_from_folder(tmp_path).encode(text) == peer.encode(text)
+
+
+@pytest.mark.parametrize("legacy", [True, False])
+def test_special_text_in_a_message_leaves_sentencepieces_spacing_alone(legacy, tmp_path):
+    import transformers
+    from transformers.convert_slow_tokenizer import generate_merges
+
+    tokens = metadata("llama-spm").get("tokenizer.ggml.tokens")
+    ids = {token: id for id, token in enumerate(tokens)}
+    peer = transformers.LlamaTokenizer(vocab=ids, merges=generate_merges(ids, None), legacy=legacy)
+    peer.chat_template = "<s>{% for m in messages %}[INST] {{ m.content }}</s>{% endfor %}"
+    peer.save_pretrained(tmp_path)
+    ours = tokenizer_from_folder(tmp_path)
+
+    plain = peer.apply_chat_template(TALK)["input_ids"]
+    assert ours.encode_chat(TALK) == plain
+    found = ours.encode_chat([*TALK, {"role": "user", "content": "a <s>b</s> c"}])
+    assert found[: len(plain)] == plain
+    assert (found.count(peer.bos_token_id), found.count(peer.eos_token_id)) == (1, 4)
+    assert ours.decode(found).endswith("[INST] a <s>b</s> c")
 
 
 def test_baichuan():

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+from kernport_llm.files.sampling import sampling_from_gguf
+from kernport_llm.files.settings import Settings
 from kernport_llm.sampling import Sampler
 
 NO_PROMPT = np.zeros(0, np.int32)
@@ -56,6 +58,19 @@ def test_every_part_of_a_large_vocabulary_is_reached(options):
     tokens, counts = np.unique([sample(logits) for _ in range(1000)], return_counts=True)
     assert tokens.tolist() == likely
     np.testing.assert_allclose(counts / 1000, odds, atol=0.05)
+
+
+@pytest.mark.parametrize(
+    ("stated", "meant"),
+    [
+        ({"top_k": 64}, {"temperature": 1, "top_k": 64}),
+        ({"temp": 0.5, "top_k": -1, "top_p": 7.0, "penalty_repeat": 0.0}, {"temperature": 0.5}),
+        ({"penalty_repeat": 1.5}, {"repetition_penalty": 1.5}),
+    ],
+)
+def test_what_a_gguf_files_defaults_mean(tmp_path, stated, meant):
+    metadata = {f"general.sampling.{key}": value for key, value in stated.items()}
+    assert sampling_from_gguf(Settings(tmp_path, metadata)) == meant
 
 
 @pytest.mark.slow

@@ -22,7 +22,7 @@ def whole_number(name: str, value: object, least: int) -> int:
     return int(value)
 
 
-def real_number(name: str, value: object, least: float, most: float = math.inf) -> float:
+def real_number(name: str, value: object, least: float, most: float) -> float:
     if not (isinstance(value, Real) and math.isfinite(value) and least <= float(value) <= most):
         span = f"from {least} up" if most == math.inf else f"from {least} to {most}"
         raise kp.InvalidArgument(f"{name} must be a number {span}, not {value!r}")

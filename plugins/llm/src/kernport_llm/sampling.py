@@ -13,6 +13,13 @@ from numpy.typing import NDArray
 import kernport as kp
 from kernport_llm.arguments import real_number, whole_number
 
+RANGES: dict[str, tuple[float, float]] = {
+    "temperature": (0, math.inf),
+    "top_p": (0, 1),
+    "min_p": (0, 1),
+    "repetition_penalty": (0.001, 1000),
+}
+
 _GROUP = 512  # tokens whose odds are summed, or whose best is found, together
 
 Scores = NDArray[np.float32]
@@ -46,11 +53,11 @@ class Sampler:
         repetition_penalty: float = 1.0,
         seed: int | None = None,
     ) -> None:
-        self._temperature = real_number("temperature", temperature, 0)
+        self._temperature = _checked("temperature", temperature)
         self._top_k = whole_number("top_k", top_k, 0)
-        self._top_p = real_number("top_p", top_p, 0, 1)
-        self._min_p = real_number("min_p", min_p, 0, 1)
-        self._penalty = real_number("repetition_penalty", repetition_penalty, 0.001, 1000)
+        self._top_p = _checked("top_p", top_p)
+        self._min_p = _checked("min_p", min_p)
+        self._penalty = _checked("repetition_penalty", repetition_penalty)
         seed = None if seed is None else whole_number("seed", seed, 0)
         # NumPy imports its generators at first use, which a greedy run need not wait for.
         self._random = np.random.default_rng(seed).random if self._temperature else None
@@ -98,6 +105,10 @@ class Sampler:
             if not len(ahead) or left[ahead].sum() < share:
                 return drawn if places is None else int(places[drawn])
             places = ahead if places is None else places[ahead]
+
+
+def _checked(name: str, value: float) -> float:
+    return real_number(name, value, *RANGES[name])
 
 
 def _largest(logits: Scores, count: int) -> Places:

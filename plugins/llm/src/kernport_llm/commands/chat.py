@@ -60,7 +60,7 @@ def chat(
         elif line.strip():
             try:
                 messages = _take_turn(model, messages, line, options)
-            except kp.InvalidArgument as error:
+            except kp.KernportError as error:
                 if not interactive:
                     raise
                 advice = f": {_MAKE_ROOM}" if isinstance(error, ContextFull) else ""

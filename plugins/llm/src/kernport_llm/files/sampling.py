@@ -3,6 +3,7 @@
 import math
 
 from kernport_llm.files.settings import Settings
+from kernport_llm.sampling import RANGES
 
 _GGUF_KEYS = {
     "temperature": "temp",
@@ -11,6 +12,7 @@ _GGUF_KEYS = {
     "min_p": "min_p",
     "repetition_penalty": "penalty_repeat",
 }
+_RANGES = RANGES | {"top_k": (1, math.inf)}
 
 
 def sampling_from_folder(generation: Settings) -> dict[str, float]:
@@ -19,11 +21,13 @@ def sampling_from_folder(generation: Settings) -> dict[str, float]:
     if generation.flag("do_sample", False):
         return _in_effect({"temperature": 1.0, "top_k": 50} | chosen)
     greedy = {"temperature": 0.0} if "do_sample" in generation else {}
-    return greedy | {key: chosen[key] for key in chosen.keys() & {"repetition_penalty"}}
+    return _in_effect(greedy | {key: chosen[key] for key in chosen.keys() & {"repetition_penalty"}})
 
 
 def sampling_from_gguf(metadata: Settings) -> dict[str, float]:
-    return _in_effect(_read(metadata.under("general.sampling."), _GGUF_KEYS))
+    """Converters leave out `do_sample`, but a model that narrows its draws means to make some."""
+    chosen = _in_effect(_read(metadata.under("general.sampling."), _GGUF_KEYS))
+    return {"temperature": 1.0} | chosen if chosen.keys() & {"top_k", "top_p", "min_p"} else chosen
 
 
 def _read(settings: Settings, keys: dict[str, str]) -> dict[str, float]:
@@ -38,5 +42,9 @@ def _read(settings: Settings, keys: dict[str, str]) -> dict[str, float]:
 
 
 def _in_effect(options: dict[str, float]) -> dict[str, float]:
-    """A top_k of 0 or -1 is how files turn it off."""
-    return {key: value for key, value in options.items() if key != "top_k" or value > 0}
+    """A value out of range, such as a top_k of -1, is how files turn an option off."""
+    return {
+        key: int(value) if key == "top_k" else value
+        for key, value in options.items()
+        if _RANGES[key][0] <= value <= _RANGES[key][1]
+    }

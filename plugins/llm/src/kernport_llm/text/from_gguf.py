@@ -75,9 +75,9 @@ def _read_sentencepiece(settings: Settings, vocabulary: Vocabulary) -> None:
         vocabulary.space_before = settings.text("metaspace.prepend_scheme", "always")
     vocabulary.scores = _for_each_token(settings, "scores", float, vocabulary.tokens)
     # Converters call a SentencePiece model's own symbols normal, but only they precede its bytes.
-    kinds = vocabulary.kinds
-    for id in range(kinds.index(Kind.BYTE) if Kind.BYTE in kinds else 0):
-        if kinds[id] == Kind.NORMAL and vocabulary.scores[id] == 0:
+    kinds, scores = vocabulary.kinds, vocabulary.scores
+    for id in range(kinds.index(Kind.BYTE) if Kind.BYTE in kinds and any(scores) else 0):
+        if kinds[id] == Kind.NORMAL and scores[id] == 0:
             kinds[id] = Kind.SYMBOL
 
 

@@ -23,7 +23,7 @@ _LONGEST_PIECE = 512  # characters, which is as many as SentencePiece's trainer 
 class Kind(IntEnum):
     """The types of token, by their numbers in GGUF."""
 
-    SYMBOL = 0  # not in GGUF: always one token, but otherwise part of the text round it
+    SYMBOL = -1  # not in GGUF: always one token, but otherwise part of the text round it
     NORMAL = 1
     UNKNOWN = 2
     CONTROL = 3
@@ -119,7 +119,7 @@ class Vocabulary:
         ranked = sorted(
             (-score, -cut, piece[:cut], piece[cut:])
             for piece, score in pieces.items()
-            for cut in range(1, len(piece))
+            for cut in range(len(piece) - 1, 0, -1)  # so that they come all but sorted
             if piece[:cut] in pieces and piece[cut:] in pieces
         )
         return [merge[2:] for merge in ranked]
