@@ -146,35 +146,35 @@ def exporter_for(target: str = HOST_TARGET) -> Exporter:
 def export(
     exporter: Exporter,
     prefix: str,
-    calls: Iterable[tuple[str, Call]],
+    calls: Iterable[Call],
     arena: NDArray[np.uint8],
     inputs: Sequence[Array],
     outputs: Sequence[Array],
 ) -> Export:
-    """Record labelled calls. Their results and the dense inputs are all in the arena."""
+    """Record the calls. Their results and the dense inputs are all in the arena."""
     dense = [x if x.flags.c_contiguous else HOST.empty(x.shape, x.dtype) for x in outputs]
     copies = [
-        Call("copy", (x,), x.shape, x.dtype, out)
+        Call("copy", (x,), x.shape, x.dtype, out, "an output")
         for x, out in zip(outputs, dense, strict=True)
         if out is not x
     ]
     memory = Memory([arena, *(call.out for call in copies)])
     launches = [
-        (label, launch)
-        for label, call in [*calls, *(("an output", call) for call in copies)]
+        (call.label or call.operation, launch)
+        for call in [*calls, *copies]
         if 0 not in call.shape
-        for launch in _launches(exporter, label, call, memory)
+        for launch in _launches(exporter, call, memory)
     ]
     sources, results = ([*map(memory.locate, arrays)] for arrays in (inputs, dense))
     code = exporter.object_code(prefix)
     return Export(launches, sources, results, memory.sizes, memory.weights(), code)
 
 
-def _launches(exporter: Exporter, label: str, call: Call, memory: Memory) -> list[Launch]:
+def _launches(exporter: Exporter, call: Call, memory: Memory) -> list[Launch]:
     try:
         launches = exporter.launches(call, memory)
         if memory.locate(call.out).region is not Region.ARENA:
             raise Unsupported("it writes to an array outside the graph")
     except Unsupported as reason:
-        raise Unsupported(f"the node {label!r} cannot be exported: {reason}") from None
+        raise Unsupported(f"{call.label or 'the graph'} cannot be exported: {reason}") from None
     return launches

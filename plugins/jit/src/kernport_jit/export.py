@@ -5,13 +5,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 import kernport as kp
 from kernport.export import Address, Exporter, Launch, Memory
 from kernport_jit import compiler
 from kernport_jit.backend import CpuBackend, Portable
 from kernport_jit.isa import Isa
-from kernport_jit.kernel import Kernel, Routine, Signature, encode
+from kernport_jit.kernel import Kernel, Routine, Signature, address_of, encode
 from kernport_jit.library import Library, object_code, object_file
 from kernport_jit.runtime.batch import Batch
 
@@ -33,10 +34,11 @@ class StandIn(Library):
 class Transcript(Batch):
     """The launches of one call, with their arrays where the exported program will have them."""
 
-    def __init__(self, library: Library, memory: Memory) -> None:
+    def __init__(self, library: Library, memory: Memory, call: kp.Call) -> None:
         super().__init__(library)
         self.entries: list[tuple[Kernel, Signature, int, list[int | Address]]] = []
         self._memory = memory
+        self._operands = [x for x in call.operands if isinstance(x, np.ndarray)]
 
     def launch(self, kernel: Kernel, tasks: int, cost: float, *arguments: Any) -> None:
         signature, words, addresses = encode(arguments)
@@ -50,7 +52,13 @@ class Transcript(Batch):
         return -self._locate(origin).offset + self._locate(constant).offset
 
     def _locate(self, array: kp.Array) -> Address:
-        """Temporaries come and go in nested scopes, so the scratch region is a stack of them."""
+        """A kernel may reach beyond a view of an operand, which therefore moves whole."""
+        low, high = byte_bounds(array)
+        for operand in self._operands:
+            if (bounds := byte_bounds(operand))[0] <= low and high <= bounds[1]:
+                region, offset = self._memory.locate(operand)
+                return Address(region, offset + address_of(array) - address_of(operand))
+        # Temporaries come and go in nested scopes, so the scratch region is a stack of them.
         return self._memory.locate(array, self._lent)
 
 
@@ -64,12 +72,12 @@ class CpuExporter(Exporter):
         self._functions: dict[tuple[Routine, Signature], str] = {}
 
     def launches(self, call: kp.Call, memory: Memory) -> list[Launch]:
-        method = getattr(self._backend, call.operation, None)
+        method = getattr(self._backend, call.operation)
         if not getattr(method, "recordable", False):
-            raise kp.Unsupported(f"{call.operation} runs in Python, for want of a kernel")
+            raise kp.Unsupported(f"{call.operation} has no kernel")
         if reason := self._backend.declines(call):
             raise kp.Unsupported(f"in {call.operation}, {reason}")
-        transcript = Transcript(self._backend.library, memory)
+        transcript = Transcript(self._backend.library, memory, call)
         transcript.capture(partial(method, *call.arguments, out=call.out))
         return [
             Launch(self._name(kernel, signature), tasks, words)
