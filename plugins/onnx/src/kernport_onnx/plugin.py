@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 
 @kp.hookimpl
 def kernport_commands() -> "list[click.Command]":
+    from kernport_onnx.codegen.command import codegen
     from kernport_onnx.commands import group
 
+    group.add_command(codegen)
     return [group]
