@@ -1,12 +1,16 @@
 """Tokenizers, streaming and chat templates."""
 
 import json
+import random
+from contextlib import suppress
 
 import pytest
 
 import kernport as kp
 from kernport_llm import Model
+from kernport_llm.files.settings import Settings
 from kernport_llm.text import sandbox
+from kernport_llm.text.from_gguf import tokenizer_from_gguf
 from tests.plugins.llm.tiny import BOS, END_OF_TURN, EOS, TEMPLATE, Tiny, byte_level_tokenizer
 
 TEXTS = ["", " ", "hello world", "in 2024, it's  12345", "a    b \n\n\tc  ", "你好，世界", "🦙 é"]  # noqa: RUF001
@@ -107,6 +111,33 @@ def test_without_a_usable_tokenizer_only_ids_work(load, settings, message):
     assert len(list(model.generate_ids([5], max_tokens=2, ignore_eos=True))) == 2
     with pytest.raises(kp.KernportError, match=message):
         model.generate("hello")
+
+
+@pytest.mark.parametrize("kind", ["llama", "gpt2"])
+def test_a_senseless_vocabulary_gives_text_or_an_error_and_never_a_panic(kind, tmp_path):
+    words = ["", " ", "▁", "▁▁", "a", "b", "ab", "▁a", "é", "<s>", "<0x61>", "<0xC3>", "[gMASK]"]
+    worked = 0
+    for rng in map(random.Random, range(200)):
+        tokens = rng.choices(words, k=(count := rng.randrange(16)))
+        settings = {
+            "model": kind,
+            "pre": "llama-bpe",
+            "tokens": tokens,
+            "token_type": rng.choices([-1, 0, 1, 1, 1, 1, 2, 3, 4, 5, 6, 9], k=count),
+            "scores": rng.choices([0.0, -1.0, float("nan"), float("inf")], k=count),
+            "merges": [" ".join(rng.choices(words, k=2)) for _ in range(rng.randrange(2))],
+        }
+        metadata = {f"tokenizer.ggml.{key}": value for key, value in settings.items()}
+        metadata["general.architecture"] = rng.choice(["llama", "chatglm", "baichuan", "phi3"])
+        metadata["tokenizer.chat_template"] = TEMPLATE
+        with suppress(kp.KernportError):
+            tokenizer = tokenizer_from_gguf(Settings(tmp_path, metadata))
+            ids = tokenizer.encode(text := "".join(rng.choices(words, k=9)))
+            assert all(0 <= id < count for id in ids)
+            list(tokenizer.stream(rng.choices(range(count + 2), k=9), continues=rng.random() < 0.5))
+            tokenizer.encode_chat([{"role": "user", "content": text}])
+            worked += 1
+    assert worked > 30
 
 
 def test_a_folder_with_a_damaged_or_missing_tokenizer(tmp_path):
