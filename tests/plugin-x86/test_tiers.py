@@ -9,11 +9,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 
 import kernport as kp
 from kernport.conformance import CASES, check_case
 from kernport_jit import compiler
-from kernport_jit.language import add_pairs, i8, i16, i32, maximum, minimum, u8
+from kernport_jit.language import add_pairs, bf16, i8, i16, i32, maximum, minimum, u8, u16
+from kernport_jit.language.narrow import widen
 from kernport_x86 import dots
 from kernport_x86.plugin import X86
 from kernport_x86.tiers import TIERS
@@ -24,6 +26,8 @@ tiers = pytest.mark.parametrize("tier", TIERS.values(), ids=TIERS)
 
 def by_definition(name, result, *operands):
     *sums, a, b = operands
+    if "dpbf16ps" in name:
+        return sums[0] + add_pairs(widen(a.view(u16), bf16) * widen(b.view(u16), bf16))
     if a.type.bits == 16:
         return add_pairs(a.to(i32) * b.to(i32))
     pairs = add_pairs(a.view(u8).to(i32) * b.view(i8).to(i32))
@@ -40,11 +44,14 @@ def by_definition(name, result, *operands):
 def test_the_tier_conforms(tier, step, monkeypatch):
     if not all(map(compiler.host_features().get, tier.needs)):
         monkeypatch.setattr(dots, "intrinsic", by_definition)
-        dot = tier.dot
+        dot, word_packing = tier.dot, tier.word_packing
 
         class Modelled(type(tier)):
             def dot(self, bits):
                 return dot(bits)
+
+            def word_packing(self, element):
+                return word_packing(element)
 
             def lookup(self, table, codes):
                 return TIERS["avx2"].lookup(table, codes)
@@ -60,9 +67,8 @@ def test_the_tier_conforms(tier, step, monkeypatch):
 @tiers
 @pytest.mark.parametrize("format", ["q4_0", "q8_0", "iq4_xs", "f16"])
 def test_products_compile_to_the_tier_s_own_instructions(tier, format):
-    integer = (
-        "vpdpbusd" if "vnni" in tier.name else "vpmaddubsw" if format == "q4_0" else "vpmaddwd"
-    )
+    has_vnni = any("vnni" in feature for feature in tier.needs)
+    integer = "vpdpbusd" if has_vnni else "vpmaddubsw" if format == "q4_0" else "vpmaddwd"
     wanted = r"vfmadd\d+ps" if format == "f16" else integer
     register = "zmm" if "512" in tier.name else "ymm"
     w, tier = (
@@ -75,3 +81,9 @@ def test_products_compile_to_the_tier_s_own_instructions(tier, format):
         assert "call" not in text.replace("callq\t*", "")
         if register == "ymm":
             assert not re.search(r"zmm|%k\d|[xy]mm(1[6-9]|[23]\d)|(?<!{vex}\t)vpdpbusd", text)
+
+
+def test_two_bfloat16_operands_are_multiplied_in_pairs():
+    tier, x = replace(TIERS["avx512bf16"], triple="x86_64-linux-gnu"), np.ones((20, 64), bfloat16)
+    assert "vdpbf16ps" in assembly_of(X86(tier), kp.linear, x, x)
+    assert "vdpbf16ps" not in assembly_of(X86(tier), kp.linear, x.astype(np.float32), x)

@@ -10,12 +10,14 @@ from kernport_arm.signed import SignedPacking
 from kernport_jit import Dot, Isa, Tile
 from kernport_jit.kernels.formats import BlockFormat
 from kernport_jit.kernels.packing import Packing
+from kernport_jit.kernels.words import IntegerPacking, WordPacking
 from kernport_jit.language import (
     Type,
     Value,
     as_value,
     concatenate,
     constant,
+    i8,
     i32,
     intrinsic,
     split,
@@ -49,8 +51,14 @@ class Tier(Isa):
         kind = MatrixPacking if "i8mm" in self.needs else SignedPacking
         return kind(format, self.lanes, self.dot(format.bits))
 
-    def float_packing(self, element: Type) -> Packing:
+    def float_packing(self, element: Type) -> FmlaPacking:
         return FmlaPacking(element, self.lanes, self.float_tile)
+
+    def word_packing(self, element: Type) -> WordPacking | None:
+        """With no scales to hold, sdot has room for as large a tile as fmla."""
+        if element == i8 and {"dotprod", "sve"} & self.needs:
+            return IntegerPacking.of(self.lanes, QuadDot(self.float_tile))
+        return super().word_packing(element)
 
     def lookup(self, table: Sequence[int], codes: Value) -> Value:
         """NEON's tbl, eight or sixteen bytes at a time."""

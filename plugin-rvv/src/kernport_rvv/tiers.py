@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from kernport_jit import Isa, Tile
 from kernport_jit.kernels.formats import BlockFormat
 from kernport_jit.kernels.packing import FloatPacking, Packing
+from kernport_jit.kernels.words import IntegerPacking, WordPacking
 from kernport_jit.language import (
     Type,
     Value,
     add_lanes_unordered,
     concatenate,
     f32,
+    i8,
 )
 from kernport_rvv.products import ShortDot, WideningDot, WideningPacking
 
@@ -33,8 +35,12 @@ class Tier(Isa):
             return WideningPacking(format, 2 * self.lanes, ShortDot(Tile(5, 2)))
         return WideningPacking(format, 2 * self.lanes, WideningDot(Tile(5, 1)))
 
-    def float_packing(self, element: Type) -> Packing:
+    def float_packing(self, element: Type) -> FloatPacking:
         return FloatPacking(element, 2 * self.lanes, self.float_tile)
+
+    def word_packing(self, element: Type) -> WordPacking | None:
+        dot = WideningDot(self.float_tile)
+        return IntegerPacking.of(2 * self.lanes, dot) if element == i8 else None
 
     def sum_each(self, vectors: Sequence[Value]) -> Value:
         """vfredusum does in one instruction what takes others a ladder of shuffles."""

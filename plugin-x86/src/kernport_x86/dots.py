@@ -1,14 +1,28 @@
-"""The ways in which x86 multiplies small integers."""
+"""The ways in which x86 multiplies narrow numbers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kernport_jit import Dot
 from kernport_jit.kernels.tiles import Sums
-from kernport_jit.language import Pointer, Value, constant, i8, i16, i32, intrinsic, zeros
+from kernport_jit.kernels.words import WordPacking
+from kernport_jit.language import (
+    Pointer,
+    Span,
+    Value,
+    constant,
+    i8,
+    i16,
+    i32,
+    intrinsic,
+    pin,
+    u16,
+    zeros,
+)
 
 _PMADDWD = {256: "llvm.x86.avx2.pmadd.wd", 512: "llvm.x86.avx512.pmaddw.d.512"}
 _PMADDUBSW = {256: "llvm.x86.avx2.pmadd.ub.sw", 512: "llvm.x86.avx512.pmaddubs.w.512"}
+_DPBF16PS = "llvm.x86.avx512bf16.dpbf16ps.512"
 
 
 def pmaddwd(a: Value, b: Value) -> Value:
@@ -66,3 +80,31 @@ class VnniDot(Dot):
     def step(self, sums: Value, weights: Value, activations: Value) -> Value:
         name = f"llvm.x86.avx512.vpdpbusd.{32 * sums.lanes}"  # AVX-VNNI shares the name.
         return intrinsic(name, sums.type, sums, weights, activations)
+
+
+@dataclass(frozen=True)
+class PairPacking(WordPacking):
+    """vdpbf16ps adds two products of bfloat16 to each lane. It takes subnormals for zero."""
+
+    @property
+    def depth(self) -> int:
+        return 2
+
+    def values(self, row: Pointer, span: Span) -> Value:
+        return row.view(u16)[span]
+
+    def accumulate(
+        self, totals: Sums, panels: Sequence[Sequence[Value]], records: Sequence[Pointer]
+    ) -> Sums:
+        for index in range(self.block):
+            weights = [panel[index] for panel in panels]
+            totals = [
+                [
+                    pin(intrinsic(_DPBF16PS, total.type, total, w, x))
+                    for w, total in zip(weights, row, strict=True)
+                ]
+                for x, row in zip(
+                    (each[index].repeat(self.lanes) for each in records), totals, strict=True
+                )
+            ]
+        return totals

@@ -17,6 +17,7 @@ _BITS = {
     "avx512vl": (_LEAF_7_EBX, 31),
     "avx512vnni": (_LEAF_7_ECX, 11),
     "avxvnni": (_LEAF_7_1_EAX, 4),
+    "avx512bf16": (_LEAF_7_1_EAX, 5),
 }
 _SAVES_YMM, _SAVES_ZMM = 0x06, 0xE6  # In XCR0, where the system says which registers it saves.
 

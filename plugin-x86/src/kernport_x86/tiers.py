@@ -4,8 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from kernport_jit import Dot, Isa, Tile
-from kernport_jit.language import Value, concatenate, constant, intrinsic, split, u8
-from kernport_x86.dots import ByteDot, VnniDot, WordDot
+from kernport_jit.kernels.words import WordPacking
+from kernport_jit.language import (
+    Type,
+    Value,
+    bf16,
+    concatenate,
+    constant,
+    intrinsic,
+    split,
+    u8,
+    u32,
+)
+from kernport_x86.dots import ByteDot, PairPacking, VnniDot, WordDot
 
 _PSHUFB = {
     16: "llvm.x86.ssse3.pshuf.b.128",
@@ -28,6 +39,11 @@ class Tier(Isa):
             return VnniDot(self.integer_tile)
         return ByteDot(self.integer_tile, bits) if bits < 7 else WordDot(self.integer_tile)
 
+    def word_packing(self, element: Type) -> WordPacking | None:
+        if element == bf16 and "avx512bf16" in self.needs:
+            return PairPacking(u32, self.lanes, self.float_tile)
+        return super().word_packing(element)
+
     def lookup(self, table: Sequence[int], codes: Value) -> Value:
         """pshufb, which looks up within each 16 bytes of a register."""
         bytes = min(codes.lanes, 4 * self.lanes)
@@ -47,7 +63,7 @@ AVX2 = Tier(
     vector_register="v",
     converts_halves=True,
     float_tile=Tile(6, 2),
-    direct_tiles=(Tile(4, 3), Tile(8, 1)),
+    direct_tiles=(Tile(6, 2), Tile(4, 3), Tile(8, 1)),
     attention_tile=Tile(4, 2),
     integer_tile=Tile(6, 2),
     streams=4,
@@ -62,11 +78,14 @@ AVX512 = replace(
     features=(*AVX2.features, "+avx512f", "+avx512bw", "+avx512dq", "+avx512vl"),
     lanes=16,
     float_tile=Tile(8, 3),
-    direct_tiles=(Tile(6, 4), Tile(8, 2), Tile(8, 1)),
+    direct_tiles=(Tile(6, 4), Tile(8, 3), Tile(8, 2), Tile(8, 1)),
     attention_tile=Tile(8, 3),
     integer_tile=Tile(4, 3),
     streams=8,
 )
 AVX512_VNNI = replace(AVX512, name="avx512vnni", features=(*AVX512.features, "+avx512vnni"))
+AVX512_BF16 = replace(
+    AVX512_VNNI, name="avx512bf16", features=(*AVX512_VNNI.features, "+avx512bf16")
+)
 
-TIERS = {tier.name: tier for tier in (AVX2, AVX_VNNI, AVX512, AVX512_VNNI)}
+TIERS = {tier.name: tier for tier in (AVX2, AVX_VNNI, AVX512, AVX512_VNNI, AVX512_BF16)}

@@ -259,6 +259,7 @@ def _linear() -> Iterator[Case]:
         yield Case("linear", floats(rows, 43), weights(1, 43, "f16"))
         large = given(np.full((rows, 4096), 300), "float16")
         yield Case("linear", large, large, out=floats(rows, rows), note="past float16's range")
+    yield Case("linear", floats(7, 43, dtype="bfloat16"), weights(35, 43, "bf16"))
     yield Case("linear", floats(64), weights(40, 64, "q4_0"))
     yield Case("linear", floats(2, 3, 64, layout="rows"), weights(40, 64, "q4_0"))
     yield Case("linear", given(np.zeros((2, 64))), weights(5, 64, "q4_0"), note="on zeros")
@@ -277,7 +278,9 @@ def _products() -> Iterator[Case]:
     for dtype in FLOATS[1:]:
         yield Case("gemm", floats(30, 45), floats(45, 19, dtype=dtype))
     for dtype in FLOATS:
-        yield Case("gemm", floats(2, 15, 45), floats(2, 45, 139, dtype=dtype))
+        x = floats(2, 19, 45, dtype=dtype)
+        for layout in "dense", "transposed":
+            yield Case("gemm", x, floats(45, 139, dtype=dtype, layout=layout))
     yield Case("gemm", floats(3, 4), floats(4, 5), given(np.full((3, 5), np.nan)), beta=0)
     yield Case("gemm", floats(2, 33, 20), floats(20, 1))
     yield Case(
@@ -286,11 +289,14 @@ def _products() -> Iterator[Case]:
     yield Case("ger", floats(9), floats(41), floats(9, 41), alpha=-0.5)
     octets: Any = {"start": -128, "stop": 128, "dtype": "int8"}
     yield Case("gemm", integers(2, 13, 77, **octets), integers(77, 35, **octets), tolerance=0)
+    b = replace(integers(4200, 35, **octets), layout="transposed")
+    yield Case("gemm", integers(5, 4200, **octets), b, tolerance=0)
     lowest = given(np.full((9, 2100), -128), "int8"), given(np.full((2100, 9), -128), "int8")
     yield Case("gemm", *lowest, tolerance=0, note="at full scale")
     for rows, inputs in (1, 64), (19, 1100):
         w = replace(integers(35, inputs, **octets), format="i8")
         yield Case("linear", integers(rows, inputs, **octets), w, tolerance=0)
+        yield Case("linear", integers(rows, inputs, **octets), w, floats(35))
     for x in floats(40_001), floats(77, layout="flipped"), floats(77, dtype="float16"):
         yield from (Case(function, x) for function in ("nrm2", "asum", "iamax"))
         yield from (Case("axpy", 0.5, x, x), Case("scal", -3, x))

@@ -294,8 +294,6 @@ class CpuBackend(kp.Backend):
     def gemm(
         self, a: Array, b: Array, c: Array | None, alpha: float, beta: float, out: Array = NEW
     ) -> Array:
-        if a.dtype.kind == "i":
-            return self.submit(out, linear.multiply_integers, a, b.mT, out)
         return self.submit(out, linear.multiply, a, b.mT, Finish(out).scale(alpha).add(c, beta))
 
     @recordable

@@ -4,7 +4,6 @@ import kernport as kp
 from kernport.primitives import weak
 from kernport_jit.kernels import elementwise, phases, quantize, scores, top_k
 from kernport_jit.kernels.formats import FORMATS
-from kernport_jit.language import Type
 
 _FLOATS = {"float32", "float16", "bfloat16"}
 _INTEGERS = {f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)}
@@ -86,7 +85,7 @@ def _lack_of_room(call: kp.Call) -> str | None:
         return f"there is no kernel that writes {arguments[1]}"
     if name == "top_k" and arguments[0].shape[arguments[2]] > top_k.MAX_LENGTH:
         return "the axis has over 32 bits of places"
-    if name == "conv2d_nhwc" and not isinstance(FORMATS[arguments[1].format], Type):
+    if name == "conv2d_nhwc" and arguments[1].format not in ("f32", "f16", "bf16"):
         return f"there is no kernel for filters in {arguments[1].format}"
     for window in (each for each in arguments if isinstance(each, kp.Window)):
         if name in ("conv2d", "pool2d") and window.stride[1] > phases.MAX_STRIDE:

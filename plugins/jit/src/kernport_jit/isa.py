@@ -10,12 +10,14 @@ from kernport_jit.kernels.dot import Dot
 from kernport_jit.kernels.formats import BlockFormat
 from kernport_jit.kernels.packing import FloatPacking, Packing, QuantizedPacking
 from kernport_jit.kernels.tiles import Tile
+from kernport_jit.kernels.words import IntegerPacking, WordPacking
 from kernport_jit.language import (
     Type,
     Value,
     add_each,
     add_lanes,
     constant,
+    i8,
     where,
 )
 
@@ -60,8 +62,13 @@ class Isa:
     def quantized_packing(self, format: BlockFormat) -> Packing:
         return QuantizedPacking(format, self.lanes, self.dot(format.bits))
 
-    def float_packing(self, element: Type) -> Packing:
+    def float_packing(self, element: Type) -> FloatPacking:
         return FloatPacking(element, self.lanes, self.float_tile)
+
+    def word_packing(self, element: Type) -> WordPacking | None:
+        """For two operands of this type, if there is a better way than to widen both to float32."""
+        # Nine bits, because the activations may be -128 as well.
+        return IntegerPacking.of(self.lanes, self.dot(9)) if element == i8 else None
 
     @property
     def side(self) -> int:

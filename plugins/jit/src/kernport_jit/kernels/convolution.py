@@ -2,18 +2,15 @@
 
 import math
 from collections.abc import Iterator
-from typing import cast
 
 import numpy as np
 
 import kernport as kp
 from kernport_jit.kernel import Kernel
-from kernport_jit.kernels import linear, phases, winograd
+from kernport_jit.kernels import direct, linear, phases, winograd
 from kernport_jit.kernels.elementwise import copy
 from kernport_jit.kernels.finish import Finish
 from kernport_jit.kernels.formulas import Formula, ResultRow
-from kernport_jit.kernels.packing import FloatPacking
-from kernport_jit.kernels.prepared import packing_for
 from kernport_jit.kernels.sources import AlongOutputs
 from kernport_jit.language import Array, Value, Var, constant, f32, fma, largest, loop, spans
 from kernport_jit.language.types import type_of
@@ -115,7 +112,7 @@ def _by_winograd(
     batch: Batch, x: kp.Array, filters: kp.Array, window: kp.Window, finish: Finish
 ) -> None:
     """By way of the layout with the channels last."""
-    packing = cast(FloatPacking, packing_for(batch.isa, type_of(filters.dtype)))
+    packing = batch.isa.float_packing(type_of(filters.dtype))
     filters = winograd.prepare(batch, packing, filters.view(np.uint8), channels_last=False)
     for images, part in _slabs(batch, x, finish):
         images, part = np.moveaxis(images, 1, 3), part.view(lambda each: np.moveaxis(each, 1, 3))
@@ -140,6 +137,6 @@ def _by_product(
     offsets = (np.arange(channels)[:, None] * planes.strides[1] + taps).ravel()
     pixels = planes.reshape(entries, groups, -1, 1)[:, :, :count]
     sums = batch.temporary((entries, groups, outputs, height * pitch), np.float32)
-    packing = packing_for(batch.isa, f32)
-    linear.tile(batch, packing, AlongOutputs, filters, pixels, offsets, Finish(sums[..., :count]))
+    packing, flat = batch.isa.float_packing(f32), Finish(sums[..., :count])
+    direct.multiply(batch, packing, AlongOutputs, filters, pixels, offsets, flat)
     finish.apply(batch, sums.reshape(entries, -1, height, pitch)[..., :width])

@@ -237,18 +237,8 @@ class MXFP4(BlockFormat):
         )
 
 
-class Int8(BlockFormat):
-    """Plain integers. They count as nine bits, because their activations may be -128 as well."""
-
-    fields, bits, zero, code_bits = (_bytes(32),), 9, 128, 8
-
-    def unpack(self, *fields: Value) -> Block:
-        return Q8_0().unpack(as_value(1.0), *fields)
-
-
-INT8 = Int8()
 _BLOCKS = Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS, MXFP4
 
 #: Every format that has kernels. A plain one is its element's type.
-FORMATS: dict[str, BlockFormat | Type] = {"f32": f32, "f16": f16, "bf16": bf16, "i8": INT8}
+FORMATS: dict[str, BlockFormat | Type] = {"f32": f32, "f16": f16, "bf16": bf16, "i8": i8}
 FORMATS |= {format.__name__.lower(): format() for format in _BLOCKS}

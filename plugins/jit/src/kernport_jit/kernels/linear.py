@@ -8,23 +8,24 @@ import numpy as np
 
 import kernport as kp
 from kernport_jit.kernels import direct, products
-from kernport_jit.kernels.elementwise import IDENTITY, copy, dense_rows, has_dense_rows
+from kernport_jit.kernels.elementwise import copy, dense_rows, has_dense_rows
 from kernport_jit.kernels.finish import Finish
-from kernport_jit.kernels.formats import GROUP, INT8
+from kernport_jit.kernels.formats import FORMATS
 from kernport_jit.kernels.indices import as_words
 from kernport_jit.kernels.packing import FloatPacking, Packing
-from kernport_jit.kernels.prepared import pack, packing_for, packing_of, panel_offsets, panels
+from kernport_jit.kernels.prepared import packing_of, panels
 from kernport_jit.kernels.reductions import reduce
-from kernport_jit.kernels.sources import AlongInputs, AlongOutputs, Packed, Source
+from kernport_jit.kernels.sources import AlongInputs, AlongOutputs, Packed
 from kernport_jit.kernels.tiles import Tile, even_share
+from kernport_jit.kernels.words import WordPacking
 from kernport_jit.language import f32
+from kernport_jit.language.types import type_of
 from kernport_jit.runtime.batch import Batch
 
 _BYTES_PER_NANOSECOND = 20
 _ROWS_BY_DOTS = 16
 _ENCODED_BYTES = 4 << 20  # Activations are encoded a slab at a time, however many there are.
 _TASKS_PER_THREAD = 8
-_EXACT_COLUMNS = 1024  # float32 holds any sum of so many products of bytes.
 _STREAMED_TILES = 4
 _FIRST = as_words(np.zeros(_STREAMED_TILES, np.int32))
 
@@ -33,8 +34,6 @@ def linear(batch: Batch, x: kp.Array, w: kp.Array | kp.Weights, finish: Finish) 
     x, finish = (x, finish) if x.ndim > 1 else (x[None], finish.view(lambda each: each[None]))
     if not isinstance(w, kp.Weights):
         multiply(batch, x, w, finish)
-    elif w.format == "i8":
-        _by_integer_weights(batch, x, w, finish)
     else:
         _by_weights(batch, x, [w], finish)
 
@@ -58,7 +57,7 @@ def expert_linear(
     batch: Batch, x: kp.Array, choices: kp.Array, experts: Sequence[kp.Weights], out: kp.Array
 ) -> None:
     """Tasks go strip by strip, so that rows which share an expert find its panels in cache."""
-    packing, (w, offsets) = packing_of(batch, experts[0]), panels(batch, experts)
+    w, offsets = panels(batch, packing := packing_of(batch, experts[0]), experts)
     offsets, out = offsets.reshape(len(experts), -1), np.atleast_2d(out)
     _stream(batch, packing, 1, np.atleast_2d(x), w, offsets, as_words(choices), Finish(out))
 
@@ -72,50 +71,31 @@ def multiply(batch: Batch, x: kp.Array, w: kp.Array, finish: Finish) -> None:
     stack, (rows, inputs) = finish.out.shape[:-2], x.shape[-2:]
     along_outputs = not has_dense_rows(w) and w.strides[-2] == w.itemsize
     w = w if along_outputs else dense_rows(batch, w)
-    if along_outputs and rows == 1 and not stack:
+    floats, words = x.dtype.kind != "i", _word_packing(batch, x, type_of(w.dtype))
+    if floats and along_outputs and rows == 1 and not stack:
         sums = batch.temporary((1, len(w)), np.float32)
         reduce(batch, "sum", w.T, 0, x[0], sums)
         finish.apply(batch, sums)
         return
     w = np.broadcast_to(w, stack + w.shape[-2:])
-    if rows <= _ROWS_BY_DOTS and not along_outputs:
+    if floats and rows <= _ROWS_BY_DOTS and not along_outputs:
         x = np.broadcast_to(dense_rows(batch, x), (*stack, rows, inputs))
         tasks, cost = math.prod(stack) * -(-w.shape[-2] // batch.isa.side), w.size * (6 + rows) / 40
         finish.launch(batch, products.multiply_by_dots, tasks, cost, (min(rows, 2),), x, w)
-    elif along_outputs and direct.suits(batch, w.mT):
-        direct.by_matrix(batch, np.broadcast_to(x, (*stack, rows, inputs)), w.mT, finish)
     else:
         source = AlongOutputs if along_outputs else AlongInputs
         offsets = np.arange(inputs if along_outputs else 1) * w.strides[-1]
-        tile(batch, packing_for(batch.isa, f32), source, x, w, offsets, finish)
+        direct.multiply(batch, words or batch.isa.float_packing(f32), source, x, w, offsets, finish)
 
 
-def multiply_integers(batch: Batch, x: kp.Array, w: kp.Array, out: kp.Array) -> None:
-    """int8 into int32, by the quantized kernels with all scales 1."""
-    packing, stack = packing_for(batch.isa, INT8), out.shape[:-2]
-    x, w = (np.broadcast_to(each, stack + each.shape[-2:]) for each in (x, w))
-    for entry in np.ndindex(stack):
-        for start in range(0, x.shape[-1], _EXACT_COLUMNS):
-            with batch.scope():
-                rows, matrix = (
-                    _whole_groups(batch, each[entry][:, start:][:, :_EXACT_COLUMNS])
-                    for each in (x, w)
-                )
-                packed = pack(batch, packing, matrix.view(np.uint8), matrix.shape[1])
-                finish = Finish(out[entry]).add(out[entry] if start else None)
-                tile(batch, packing, Packed, rows, packed, panel_offsets(packed), finish)
-
-
-def tile(
+def _tile(
     batch: Batch,
     packing: Packing,
-    source: type[Source],
     x: kp.Array,
     w: kp.Array,
     offsets: kp.Array,
     finish: Finish,
 ) -> None:
-    """The stack of w is the result's, and that of x broadcasts to it."""
     height, stack = packing.tile.rows, finish.out.shape[:-2]
     row_bytes = x.size // x.shape[-2] // packing.block * packing.record_bytes + 1
     slab = max(_ENCODED_BYTES // row_bytes, products.max_rows(packing))
@@ -125,13 +105,12 @@ def tile(
             part = finish.view(lambda each: each[..., start : start + slab, :])  # noqa: B023
             rows, columns = part.out.shape[-2:]
             encoded = _encode(batch, packing, height, x[..., start : start + slab, :], rows)
-            encoded = np.broadcast_to(encoded, stack + encoded.shape[-4:])
             tiles, strips = encoded.shape[-4], -(-columns // (packing.tile.panels * packing.lanes))
             tasks, shares = _share_out(packing, math.prod(stack), tiles, strips)
             cost = (
                 (rows + 16) * part.out.size / rows * x.shape[-1] / packing.products_per_nanosecond
             )
-            arguments = packing, source, encoded, w, offsets, rows, *shares
+            arguments = packing, encoded, w, offsets, rows, *shares
             part.launch(batch, products.multiply_tiled, tasks, cost, *arguments)
 
 
@@ -156,9 +135,11 @@ def _share_out(packing: Packing, entries: int, tiles: int, strips: int) -> tuple
 
 
 def _by_weights(batch: Batch, x: kp.Array, weights: Sequence[kp.Weights], finish: Finish) -> None:
-    packing, (w, offsets) = packing_of(batch, weights[0]), panels(batch, weights)
     rows, width = x.size // x.shape[-1], finish.out.shape[-1]
-    if rows <= _STREAMED_TILES * batch.isa.few_rows:
+    packing = _word_packing(batch, x, FORMATS[weights[0].format]) or packing_of(batch, weights[0])
+    w, offsets = panels(batch, packing, weights)
+    most = batch.isa.few_rows * (1 if isinstance(packing, FloatPacking) else _STREAMED_TILES)
+    if rows <= most and not isinstance(packing, WordPacking):
         height = even_share(rows, batch.isa.few_rows)
         _stream(batch, packing, height, x, w, offsets[None], _FIRST, finish)
         return
@@ -166,32 +147,16 @@ def _by_weights(batch: Batch, x: kp.Array, weights: Sequence[kp.Weights], finish
         if not x.flags.c_contiguous:
             copy(batch, x, x := batch.temporary(x.shape, x.dtype))
         x, finish = x.reshape(rows, -1), finish.view(lambda each: each.reshape(rows, width))
-    w = np.broadcast_to(w, x.shape[:-2] + w.shape)
     if isinstance(packing, FloatPacking):
-        direct.by_panels(batch, packing, x, w, offsets, finish)
+        w = np.broadcast_to(w, x.shape[:-2] + w.shape)
+        direct.multiply(batch, packing, Packed, x, w, offsets, finish)
     else:
-        tile(batch, packing, Packed, x, w, offsets, finish)
+        _tile(batch, packing, x, w, offsets, finish)
 
 
-def _by_integer_weights(batch: Batch, x: kp.Array, w: kp.Weights, finish: Finish) -> None:
-    if w.shape[1] <= _EXACT_COLUMNS and w.shape[1] % GROUP == 0:
-        _by_weights(batch, x, [w], finish)
-        return
-
-    def piece(start: int) -> kp.Weights:
-        data = w.data[:, start : start + _EXACT_COLUMNS]
-        data = np.pad(data, [(0, 0), (0, -data.shape[1] % GROUP)])
-        return kp.Weights("i8", (len(data), data.shape[1]), data)
-
-    starts = range(0, w.shape[1], _EXACT_COLUMNS)
-    pieces = w.prepared(_EXACT_COLUMNS, lambda: [*map(piece, starts)])
-    is_last = finish.expression is IDENTITY and finish.out.dtype == np.int32
-    sums = finish.out if is_last else batch.temporary(finish.out.shape, np.int32)
-    for start, each in zip(starts, pieces, strict=True):
-        rows = _whole_groups(batch, x[..., start : start + _EXACT_COLUMNS])
-        _by_weights(batch, rows, [each], Finish(sums).add(sums if start else None))
-    if not is_last:
-        finish.apply(batch, sums)
+def _word_packing(batch: Batch, x: kp.Array, weights: object) -> WordPacking | None:
+    element = type_of(x.dtype)
+    return batch.isa.word_packing(element) if element == weights else None
 
 
 def _merges(finish: Finish) -> bool:
@@ -231,13 +196,3 @@ def _encode(
     tasks = math.prod(stack) * tiles * height
     batch.launch(products.encode_row, tasks, x.size * 0.3, packing, x, rows, encoded)
     return encoded
-
-
-def _whole_groups(batch: Batch, x: kp.Array) -> kp.Array:
-    *rows, columns = x.shape
-    if columns % GROUP == 0:
-        return dense_rows(batch, x)
-    padded = batch.temporary((*rows, columns + -columns % GROUP), x.dtype)
-    copy(batch, x, padded[..., :columns])
-    copy(batch, np.zeros((), x.dtype), padded[..., columns:])
-    return padded

@@ -26,7 +26,6 @@ from kernport_jit.language import (
     as_value,
     f32,
     fma,
-    i8,
     i32,
     loop,
     maximum,
@@ -36,6 +35,7 @@ from kernport_jit.language import (
     split,
     target,
     transpose,
+    zeros,
 )
 
 
@@ -131,8 +131,18 @@ class FloatPacking(Packing):
     def block(self) -> int:
         return 8
 
+    @property
+    def depth(self) -> int:
+        """How many columns one lane takes in one step."""
+        return 1
+
+    @property
+    def operand(self) -> Type:
+        """One step of a panel, as `accumulate` takes it."""
+        return self.element.times(self.lanes)
+
     def panel_bytes(self, columns: int) -> int:
-        return (columns + -columns % self.block) * self.lanes * self.element.size
+        return -(-columns // (self.block * self.depth)) * self.block * self.operand.size
 
     @property
     def record_bytes(self) -> int:
@@ -140,25 +150,27 @@ class FloatPacking(Packing):
 
     @property
     def products_per_nanosecond(self) -> float:
-        return 5 * self.lanes
+        return 5 * self.lanes * self.depth
+
+    def values(self, row: Pointer, span: Span) -> Value:
+        """Weights as they go into a panel."""
+        return row[span]
+
+    def first_sums(self, row: Pointer) -> Value:
+        return zeros(self.lanes)
 
     def pack(self, row: Callable[[Value], Pointer], columns: Value, panel: Pointer) -> None:
         bits = Type("uint", self.element.bits)
-        self.turn(
-            lambda lane: row(lane).view(bits),
-            columns,
-            lambda at: panel.view(bits) + at * self.lanes,
-        )
+        self.turn(lambda lane: row(lane).view(bits), columns, panel.view(bits))
 
-    def turn(
-        self, row: Callable[[Value], Pointer], columns: Value, block: Callable[[Value], Pointer]
-    ) -> None:
-        """Transpose the rows into blocks. `block` gives the one that starts at a column."""
+    def turn(self, row: Callable[[Value], Pointer], columns: Value, panel: Pointer) -> None:
+        """Transpose the rows into a panel, whose elements are each one lane's step."""
         for lane in loop(0, self.lanes, target().side):
             rows = [row(lane + each) for each in range(target().side)]
-            for span in spans(columns, lanes=self.block):
-                start = block(as_value(span.start)) + lane
-                for index, column in enumerate(transpose([each[span] for each in rows])):
+            for span in spans(columns, lanes=self.block * self.depth):
+                start = panel + (span.start // self.depth * self.lanes + lane)
+                steps = [self.values(each, span).view(panel.element) for each in rows]
+                for index, column in enumerate(transpose(steps)):
                     (start + index * self.lanes).store(column)
 
     def encode(self, row: Pointer, columns: Value, records: Pointer) -> None:
@@ -279,8 +291,6 @@ class QuantizedPacking(Packing):
 
 def _rounded(x: Value) -> tuple[Value, Value]:
     """A group's scale, and its values as multiples of that."""
-    if x.type.times(1) == i8:
-        return as_value(1.0), x.to(i32)
     # Compared as integers, NaN is the largest, and so reaches the result through the scale.
     scale = reduce(maximum, x.view(i32) & 0x7FFF_FFFF).view(f32) * (1 / 127)
     return scale, round_to_int(x * (1.0 / maximum(TINY, scale)))

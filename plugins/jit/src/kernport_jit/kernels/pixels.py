@@ -15,6 +15,7 @@ from kernport_jit.kernels.finish import Finish
 from kernport_jit.kernels.formulas import Formula, ResultRow
 from kernport_jit.kernels.packing import FloatPacking
 from kernport_jit.kernels.prepared import once, pack, packing_of, panel_offsets
+from kernport_jit.kernels.sources import Packed
 from kernport_jit.language import Array, Value, Var, constant, f32, fma, largest, loop, spans
 from kernport_jit.runtime.batch import Batch
 
@@ -90,7 +91,7 @@ def conv2d(
         )
         rows, offsets = _windows(batch, x, window, groups)
         finish = finish.view(lambda each: each.reshape(-1, *matrices.shape[:2]).swapaxes(0, 1))
-        direct.by_panels(batch, packing, rows, w, panel_offsets(w), finish, offsets)
+        direct.multiply(batch, packing, Packed, rows, w, panel_offsets(w), finish, offsets)
 
 
 def pool2d(batch: Batch, kind: str, x: kp.Array, window: kp.Window, out: kp.Array) -> None:

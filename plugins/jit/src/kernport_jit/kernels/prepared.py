@@ -47,11 +47,12 @@ def panel_offsets(packed: kp.Array) -> kp.Array:
     return np.arange(packed.shape[-2]) * packed.strides[-2]
 
 
-def panels(batch: Batch, weights: Sequence[kp.Weights]) -> tuple[kp.Array, kp.Array]:
+def panels(
+    batch: Batch, packing: Packing, weights: Sequence[kp.Weights]
+) -> tuple[kp.Array, kp.Array]:
     """The first matrix, packed, and the offset from there of each panel of them all."""
 
     def packed(w: kp.Weights) -> kp.Array:
-        packing = packing_of(batch, w)
         return once(batch, w, packing, lambda now: pack(now, packing, w.data, w.shape[1]))
 
     matrices = [packed(w) for w in weights]

@@ -8,7 +8,6 @@ from kernport_jit.kernel import Kernel
 from kernport_jit.kernels.formulas import Formula, ResultRow
 from kernport_jit.kernels.indices import read_index
 from kernport_jit.kernels.packing import Packing
-from kernport_jit.kernels.sources import Patch, Source
 from kernport_jit.kernels.tiles import Accumulators, Tile, dot_rows
 from kernport_jit.kernels.unpacked import Unpacked
 from kernport_jit.language import (
@@ -114,9 +113,8 @@ def multiply_streaming(
 def multiply_tiled(
     task: Value,
     packing: Packing,
-    kind: type[Source],
     x: Array,
-    w: Stored,
+    w: Array,
     offsets: Array,
     rows: Value,
     tiles_per_task: Value,
@@ -132,7 +130,7 @@ def multiply_tiled(
     first_tile, first_strip = band * tiles_per_task, group * strips_per_task
     tiles = minimum(all_tiles - first_tile, tiles_per_task)
     strips = minimum(ceil_div(columns, width) - first_strip, strips_per_task)
-    source, activations = kind(packing, w, entry, offsets), x.row(entry, inner=4)
+    activations = x.row(entry, inner=4)
 
     unpacked = Unpacked(packing, max_strips(packing))
     results = scratch(f32, _MAX_RESULTS)
@@ -141,7 +139,10 @@ def multiply_tiled(
 
     for first_block in loop(0, all_blocks, unpacked.capacity):
         blocks = minimum(all_blocks - first_block, unpacked.capacity)
-        source.fill(unpacked, Patch(first_strip, strips, first_block, blocks))
+        for index in loop(strips * tile.panels):
+            at = offsets.data[minimum(first_strip * tile.panels + index, offsets.shape[0] - 1)]
+            strip, panel = divmod(index, tile.panels)
+            _unpack(packing, w.data.after(at), first_block, blocks, unpacked.strip(strip), panel)
         for strip in loop(strips):
             for index in loop(tiles):
                 start = (first_tile + index) * x.strides[-4] + first_block * x.strides[-3]
@@ -159,6 +160,14 @@ def multiply_tiled(
             totals = results + (strip * tiles * tile.rows + row) * width
             for span in spans(minimum(columns - (first_strip + strip) * width, width)):
                 result.store(span._replace(start=strip * width + span.start), totals[span])
+
+
+def _unpack(
+    packing: Packing, panel: Pointer, first: Value, blocks: Value, strip: Unpacked, place: Value
+) -> None:
+    for block in loop(0, blocks, packing.blocks_read):
+        for at, operands in enumerate(packing.read(panel, (first + block) // packing.blocks_read)):
+            strip.store(block + at, place, operands)
 
 
 def _sweep_offsets(

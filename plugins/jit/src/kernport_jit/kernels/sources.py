@@ -1,112 +1,123 @@
-"""The forms in which a product's weights can come, and how a tiled product unpacks each."""
+"""The forms in which the direct product's weights can come, and how a task reads each."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
 
-from kernport_jit.kernels.packing import FloatPacking, Packing
-from kernport_jit.kernels.unpacked import Unpacked
+from kernport_jit.kernels.packing import FloatPacking
 from kernport_jit.language import (
     Array,
+    Operand,
     Pointer,
     Span,
     Value,
-    f32,
+    concatenate,
     loop,
     minimum,
-    when,
+    scratch,
+    transpose,
+    where,
 )
 
+_PASS_BYTES = 256 << 10  # Every tile of a band reads these weights, from the second cache.
 _ROWS_AHEAD = 12  # The pieces are too short and far apart for the processor to foresee.
+_CACHE_LINE = 64
 
 
-class Patch(NamedTuple):
-    """A task's share of the weights for now: so many strips of outputs, by so many blocks."""
-
-    first_strip: Value
-    strips: Value
-    first_block: Value
-    blocks: Value
+def steps_in_pass(packing: FloatPacking, panels: int) -> int:
+    return _PASS_BYTES // (panels * packing.operand.size) // packing.block * packing.block
 
 
 class Source(ABC):
-    """The weights of one entry of a batch. `w` is (..., outputs, inputs) unless it is packed."""
+    """One strip of `count` panels, for one entry of a stack."""
 
-    def __init__(self, packing: Packing, w: Array, entry: Value, offsets: Array) -> None:
-        self.packing, self.w, self.offsets = packing, w, offsets
-        self.start = w.row(entry, inner=2)
+    def __init__(
+        self,
+        packing: FloatPacking,
+        count: int,
+        w: Array,
+        entry: Value,
+        strip: Value,
+        offsets: Array,
+    ) -> None:
+        self.packing, self.count, self.w, self.offsets = packing, count, w, offsets
+        self.start, self.first_panel = w.row(entry, inner=2), strip * count
 
     @abstractmethod
-    def fill(self, unpacked: Unpacked, patch: Patch) -> None: ...
+    def panels(self, first: Value, steps: Value) -> list[Pointer]:
+        """Where each panel's step 0 would be, once so many steps from the first can be read."""
+
+    def ahead(self, panel: Value) -> Pointer | None:
+        """A panel of this strip or a later one, if it is worth fetching early."""
+        return None
 
 
 class Packed(Source):
     """Panels, each at its offset in bytes. They may so belong to several matrices."""
 
-    def panel(self, index: Value) -> Pointer:
-        return self.start.after(self.offsets.data[minimum(index, self.offsets.shape[0] - 1)])
+    def panels(self, first: Value, steps: Value) -> list[Pointer]:
+        return [self.ahead(index) for index in range(self.count)]
 
-    def fill(self, unpacked: Unpacked, patch: Patch) -> None:
-        panels, step = self.packing.tile.panels, self.packing.blocks_read
-        for index in loop(patch.strips * panels):
-            strip, panel = (
-                unpacked.strip(index // panels),
-                self.panel(patch.first_strip * panels + index),
-            )
-            for block in loop(0, patch.blocks, step):
-                for at, operands in enumerate(
-                    self.packing.read(panel, (patch.first_block + block) // step)
-                ):
-                    strip.store(block + at, index % panels, operands)
+    def ahead(self, panel: Operand) -> Pointer:
+        index = minimum(self.first_panel + panel, self.offsets.shape[0] - 1)
+        return self.start.after(self.offsets.data[index])
 
 
-class AlongInputs(Source):
-    """A plain matrix in which each output's weights are contiguous."""
+class _Plain(Source):
+    """A matrix (..., outputs, inputs), of which each pass packs its part."""
 
-    packing: FloatPacking
+    def panels(self, first: Value, steps: Value) -> list[Pointer]:
+        lanes = self.packing.lanes
+        pitch = (steps_in_pass(self.packing, self.count) + 1) * lanes
+        self.fill(memory := scratch(self.packing.element, self.count * pitch), pitch, first, steps)
+        return [memory + (index * pitch - first * lanes) for index in range(self.count)]
 
-    def fill(self, unpacked: Unpacked, patch: Patch) -> None:
+    @abstractmethod
+    def fill(self, memory: Pointer, pitch: int, first: Value, steps: Value) -> None: ...
+
+
+class AlongInputs(_Plain):
+    """Each output's weights are contiguous."""
+
+    def fill(self, memory: Pointer, pitch: int, first: Value, steps: Value) -> None:
         packing, w = self.packing, self.w
-        panels, first = packing.tile.panels, patch.first_block * packing.block
-        for index in loop(patch.strips * panels):
-            strip, output = (
-                unpacked.strip(index // panels),
-                (patch.first_strip * panels + index) * packing.lanes,
-            )
+        start = self.start + first * packing.depth
+        columns = minimum(w.shape[-1] - first * packing.depth, steps * packing.depth)
+        for index in loop(self.count):
 
-            def row(lane: Value, output: Value = output) -> Pointer:
-                return (self.start + first).after(
-                    minimum(output + lane, w.shape[-2] - 1) * w.strides[-2]
-                )
+            def row(lane: Value, index: Value = index) -> Pointer:
+                output = (self.first_panel + index) * packing.lanes + lane
+                return start.after(minimum(output, w.shape[-2] - 1) * w.strides[-2])
 
-            def block(column: Value, strip: Unpacked = strip, index: Value = index) -> Pointer:
-                return strip.start(column // packing.block, index % panels).view(f32)
-
-            packing.turn(row, minimum(w.shape[-1] - first, patch.blocks * packing.block), block)
+            packing.turn(row, columns, memory + index * pitch)
 
 
-class AlongOutputs(Source):
+class AlongOutputs(_Plain):
     """Each input's weights are contiguous, and start at its offset in bytes."""
 
-    def fill(self, unpacked: Unpacked, patch: Patch) -> None:
-        lanes, panels, size = self.packing.lanes, self.packing.tile.panels, self.packing.block
-        first, inputs = patch.first_strip * (panels * lanes), self.offsets.shape[0]
-        for step in loop(patch.blocks * size):
-            input = patch.first_block * size + step
-            weights = (self.start + first).after(self.offsets.data[minimum(input, inputs - 1)])
-            later = self.offsets.data[minimum(input + _ROWS_AHEAD, inputs - 1)]
-            for line in loop(0, patch.strips * (panels * lanes) + 16, 16):
-                (self.start + (first + line)).after(later).prefetch()
-            # Past the last input there is nothing to read, and so zeros fill the block.
-            outputs = (self.w.shape[-2] - first) * (input < inputs).to(first.type)
-            for strip in loop(patch.strips):
-                start = strip * (panels * lanes)
-                place = unpacked.strip(strip).start(step // size, 0).view(f32) + step % size * lanes
-                with when(start + panels * lanes <= outputs):
-                    for panel in range(panels):
-                        (place + panel * size * lanes).store(
-                            weights[Span(start + panel * lanes, lanes)]
-                        )
-                with when(start + panels * lanes > outputs):
-                    for index in loop(panels):
-                        span = Span.before(outputs, start + index * lanes, lanes)
-                        (place + index * (size * lanes)).store(weights[span])
+    def fill(self, memory: Pointer, pitch: int, first: Value, steps: Value) -> None:
+        lanes, depth, inputs = self.packing.lanes, self.packing.depth, self.offsets.shape[0]
+        start, width = self.start + self.first_panel * lanes, self.count * lanes
+        outputs = self.w.shape[-2] - self.first_panel * lanes
+
+        def row(input: Value) -> Pointer:
+            return start.after(self.offsets.data[minimum(input, inputs - 1)])
+
+        def move(step: Value, panel: Operand, spans: list[Span]) -> None:
+            values = [
+                self.packing.values(row((first + step) * depth + index), span)
+                for index, span in enumerate(spans)
+            ]
+            words = values[0] if depth == 1 else concatenate(transpose(values))
+            (memory + (panel * pitch + step * lanes)).store(words)
+
+        whole = where(outputs >= width, minimum(inputs // depth - first, steps), 0)
+        for step in loop(whole):
+            for index in range(depth):
+                later = row((first + step + _ROWS_AHEAD) * depth + index)
+                for line in range(0, width * start.element.size + 1, _CACHE_LINE):
+                    later.after(line).prefetch()
+            for panel in range(self.count):
+                move(step, panel, [Span(panel * lanes, lanes)] * depth)
+        for step in loop(whole, steps):
+            ends = [where((first + step) * depth + i < inputs, outputs, 0) for i in range(depth)]
+            for place in loop(self.count):
+                move(step, place, [Span.before(end, place * lanes, lanes) for end in ends])

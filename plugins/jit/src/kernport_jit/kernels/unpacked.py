@@ -16,7 +16,7 @@ _BYTES = 18 * 1024  # A strip takes about half of a small first cache.
 class Vectors(Sequence[Value]):
     """Vectors in memory, each loaded only where it is used, so that few are live at once."""
 
-    def __init__(self, start: Pointer, places: Sequence[tuple[Operand, Type]]) -> None:
+    def __init__(self, start: Pointer, places: Sequence[tuple[int, Type]]) -> None:
         self._start, self._places = start, places
 
     def __len__(self) -> int:

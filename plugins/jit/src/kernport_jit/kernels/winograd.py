@@ -4,7 +4,6 @@ The matrices are those for the points 0, 1, -1, 2, -2 and infinity (Lavin and Gr
 """
 
 from collections.abc import Sequence
-from typing import cast
 
 import numpy as np
 
@@ -14,7 +13,8 @@ from kernport_jit.kernels import direct
 from kernport_jit.kernels.finish import Finish
 from kernport_jit.kernels.formulas import Formula, ResultRow
 from kernport_jit.kernels.packing import FloatPacking
-from kernport_jit.kernels.prepared import pack, packing_for, panel_offsets
+from kernport_jit.kernels.prepared import pack, panel_offsets
+from kernport_jit.kernels.sources import Packed
 from kernport_jit.kernels.tiles import even_share
 from kernport_jit.language import (
     Array,
@@ -169,7 +169,7 @@ def convolve(
     """Channels come last, and are contiguous. The result's pixels merge into one axis."""
     (entries, height, width, outputs), channels = finish.out.shape, x.shape[3]
     finish = finish.view(lambda each: each.reshape(-1, outputs))
-    packing, blank = cast(FloatPacking, packing_for(batch.isa, f32)), np.zeros(channels, x.dtype)
+    packing, blank = batch.isa.float_packing(f32), np.zeros(channels, x.dtype)
     down, across = -(-height // 4), -(-width // 4)
     tiles, (above, _), (beside, _) = entries * down * across, *window.padding
     slab = even_share(tiles, max(_SLAB_BYTES // (36 * 4 * (channels + outputs)), _FEWEST_TILES))
@@ -179,7 +179,8 @@ def convolve(
             inputs, sums = (_planes(batch, count, each) for each in (channels, outputs))
             arguments = x, blank, first, down, across, above, beside, inputs
             batch.launch(transform_inputs, count, inputs.size * 0.15, *arguments)
-            direct.by_panels(batch, packing, inputs, filters, panel_offsets(filters), Finish(sums))
+            offsets = panel_offsets(filters)
+            direct.multiply(batch, packing, Packed, inputs, filters, offsets, Finish(sums))
             finish.launch(
                 batch, transform_results, count, sums.size * 0.15, sums, first, height, width
             )
