@@ -93,7 +93,7 @@ def test_metadata_is_copied_byte_for_byte(tmp_path, target):
 def test_shards_and_threads_change_nothing(wide, tmp_path, monkeypatch, restore_threads):
     quantize_model(wide, tmp_path / "whole.gguf")
     WIDE.write_gguf(tmp_path / "a.gguf", "f16", split_max_tensors=12)
-    monkeypatch.setattr("kernport_llm.quantize._WEIGHTS_AT_ONCE", 10_000)
+    monkeypatch.setattr("kernport_llm.checkpoint._SLAB", 10_000)
     kp.set_threads(3)
     quantize_model(tmp_path / "a-00001-of-00002.gguf", tmp_path / "joined.gguf")
     assert (tmp_path / "joined.gguf").read_bytes() == (tmp_path / "whole.gguf").read_bytes()

@@ -85,8 +85,8 @@ def snapshot(tmp_path, monkeypatch):
     (repository / "refs").mkdir(parents=True)
     (repository / "refs/main").write_text(commit)
     (folder := repository / "snapshots" / commit).mkdir(parents=True)
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.chdir(tmp_path)
     return folder
 

@@ -1,7 +1,7 @@
 """Writing a model as a quantized GGUF file."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -10,15 +10,17 @@ import numpy as np
 
 import kernport as kp
 from kernport.errors import unknown
-from kernport_llm.checkpoint import Tensor
+from kernport_llm.checkpoint import Tensor, slabs
 from kernport_llm.files import Source, file_errors, locate
-from kernport_llm.files.gguf import GGUFFile, read_gguf
+from kernport_llm.writing.draft import Draft, Pending, draft_from_gguf
+from kernport_llm.writing.folder import draft_from_folder
 from kernport_llm.writing.gguf import Outgoing, stored, write_gguf
 from kernport_llm.writing.mixes import MIXES, Mix
 
 _QUANTIZATION_VERSION = 2  # of the block formats' layouts
-_WEIGHTS_AT_ONCE = 1 << 20  # for each thread
 _LARGEST_WEIGHT = float(np.finfo(np.float16).max)
+
+Progress = Callable[[int, int], object]
 
 
 def quantize_model(
@@ -28,7 +30,7 @@ def quantize_model(
     *,
     overwrite: bool = False,
     requantize: bool = False,
-    progress: Callable[[int, int], object] = lambda done, total: None,
+    progress: Progress = lambda done, total: None,
 ) -> None:
     """Write the model at `source` to the GGUF file `target`, which appears whole or not at all.
 
@@ -41,24 +43,35 @@ def quantize_model(
     with file_errors("write", target):
         _check_target(target, overwrite)  # before any download
     with file_errors("read", source):
-        model = read_gguf(locate(source))
+        path = locate(source)
+        model = draft_from_gguf(path) if path.is_file() else draft_from_folder(path)
         if target.exists() and any(map(target.samefile, model.paths)):
             raise kp.InvalidArgument(f"{target} is the model being read: name another file")
-    formats = _formats(model, chosen, requantize)
-    metadata: Mapping[str, bytes | memoryview] = model.stored | {
-        "general.file_type": stored(chosen.file_type),
+    for name, tensor in model.tensors.items():
+        if kp.FORMATS[tensor.format].block > 1 and not requantize:
+            raise kp.InvalidArgument(
+                f"{path} is already quantized ({name} is {tensor.format}), and errors add up: "
+                "start from a float model, or accept that with --requantize"
+            )
+    _write(model, chosen, target, progress)
+
+
+def _write(model: Draft, mix: Mix, target: Path, progress: Progress) -> None:
+    def pieces(tensor: Pending, format: str, number: int) -> Iterator[Any]:
+        for part in tensor.parts():
+            yield from _converted(part, format, pool)
+            part.release()
+        progress(number, len(model.tensors))
+
+    tensors, tied = [], "output.weight" not in model.tensors
+    for number, (name, tensor) in enumerate(model.tensors.items(), 1):
+        format = mix.format_for(name, tensor.shape, model.layers, tied) or tensor.format
+        tensors.append(Outgoing(name, format, tensor.shape, pieces(tensor, format, number)))
+    metadata = {
+        **model.metadata,
+        "general.file_type": stored(mix.file_type),
         "general.quantization_version": stored(_QUANTIZATION_VERSION),
     }
-
-    def pieces(index: int, tensor: Tensor, format: str) -> Iterator[Any]:
-        yield from _converted(tensor, format, pool)
-        tensor.release()
-        progress(index + 1, len(formats))
-
-    tensors = [
-        Outgoing(name, formats[name], tensor.shape, pieces(index, tensor, formats[name]))
-        for index, (name, tensor) in enumerate(model.tensors.items())
-    ]
     pool = ThreadPoolExecutor(kp.get_threads())
     try:
         with file_errors("write", target):
@@ -76,34 +89,16 @@ def _check_target(target: Path, overwrite: bool) -> None:
         raise kp.FileError(f"{target} exists already; --overwrite replaces it")
 
 
-def _formats(model: GGUFFile, mix: Mix, requantize: bool) -> dict[str, str]:
-    settings = model.metadata
-    settings.require("general.type", "model")
-    layers = settings.size(f"{settings.text('general.architecture')}.block_count")
-    if not model.tensors:
-        raise kp.FormatError(f"{settings.path} has no tensors")
-    formats, tied = {}, "output.weight" not in model.tensors
-    for name, tensor in model.tensors.items():
-        formats[name] = mix.format_for(name, tensor.shape, layers, tied) or tensor.format
-        if kp.FORMATS[tensor.format].block > 1 and not requantize:
-            raise kp.InvalidArgument(
-                f"{settings.path} is already quantized ({name} is {tensor.format}), and errors "
-                "add up: start from a float model, or accept that with --requantize"
-            )
-    return formats
-
-
 def _converted(tensor: Tensor, format: str, pool: Executor) -> Iterator[Any]:
     if format == tensor.format:
         return iter([tensor.data])
-    rows, columns = math.prod(tensor.shape[:-1]), tensor.shape[-1]
-    weights = kp.Weights(tensor.format, (rows, columns), tensor.data)
-    step = math.ceil(_WEIGHTS_AT_ONCE / columns)
+    shape = math.prod(tensor.shape[:-1]), tensor.shape[-1]
+    weights = kp.Weights(tensor.format, shape, tensor.data)
 
-    def convert(start: int) -> Any:
-        values = weights.decode(slice(start, start + step))
+    def convert(rows: slice) -> Any:
+        values = weights.decode(rows)
         if not (largest := abs(values).max()) <= _LARGEST_WEIGHT:
             raise kp.FormatError(f"cannot quantize {tensor.name}: it has a weight of {largest}")
         return kp.quantize(values, format).data
 
-    return pool.map(convert, range(0, rows, step))
+    return pool.map(convert, slabs(weights))

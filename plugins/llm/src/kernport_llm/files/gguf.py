@@ -70,10 +70,9 @@ def read_gguf(path: Path) -> GGUFFile:
             f"which must end as -00001-of-{count:05}.gguf does"
         )
     paths = [path.with_name(name) for name in names]
-    for shard in paths:
-        if not shard.is_file():
-            raise kp.FileError(f"{path.parent} lacks the shard {shard.name!r}")
-    shards = [given if shard == path else _read_file(shard) for shard in paths]
+    if missing := [each.name for each in paths if not each.is_file()]:
+        raise kp.FileError(f"{path.parent} lacks the shard {missing[0]!r}")
+    shards = [given if each == path else _read_file(each) for each in paths]
     total = sum(len(shard.tensors) for shard in shards)
     for index, shard in enumerate(shards):
         stated = [shard.metadata.get(f"split.{key}") for key in ("no", "count", "tensors.count")]

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import kernport as kp
 from kernport_llm.checkpoint import Checkpoint, Tensors
 from kernport_llm.families import find_family
 from kernport_llm.files.gguf import TokenType, read_gguf
@@ -24,11 +23,6 @@ _GLM_END_TOKENS = frozenset({"<|user|>", "<|observation|>"})  # It ends a turn b
 def open_gguf(path: Path) -> Checkpoint:
     file = read_gguf(path)
     metadata, tensors = file.metadata, Tensors(path, file.tensors)
-    if metadata.get("split.count", 0) not in (0, 1):
-        raise kp.Unsupported(
-            f"{path} is one part of a split GGUF model, which is not supported: "
-            "join the parts with `llama-gguf-split --merge`"
-        )
     metadata.require("general.type", "model")
     architecture = metadata.text("general.architecture")
     family = find_family(architecture, lambda each: each.architectures)

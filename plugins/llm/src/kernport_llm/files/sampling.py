@@ -5,7 +5,7 @@ import math
 from kernport_llm.files.settings import Settings
 from kernport_llm.sampling import RANGES
 
-_GGUF_KEYS = {
+GGUF_KEYS = {
     "temperature": "temp",
     "top_k": "top_k",
     "top_p": "top_p",
@@ -17,7 +17,7 @@ _RANGES = RANGES | {"top_k": (1, math.inf)}
 
 def sampling_from_folder(generation: Settings) -> dict[str, float]:
     """As in transformers, all but the penalty counts only with `do_sample`."""
-    chosen = _read(generation, {option: option for option in _GGUF_KEYS})
+    chosen = _read(generation, {option: option for option in GGUF_KEYS})
     if generation.flag("do_sample", False):
         return _in_effect({"temperature": 1.0, "top_k": 50} | chosen)
     greedy = {"temperature": 0.0} if "do_sample" in generation else {}
@@ -26,7 +26,7 @@ def sampling_from_folder(generation: Settings) -> dict[str, float]:
 
 def sampling_from_gguf(metadata: Settings) -> dict[str, float]:
     """Converters leave out `do_sample`, but a model that narrows its draws means to make some."""
-    chosen = _in_effect(_read(metadata.under("general.sampling."), _GGUF_KEYS))
+    chosen = _in_effect(_read(metadata.under("general.sampling."), GGUF_KEYS))
     return {"temperature": 1.0} | chosen if chosen.keys() & {"top_k", "top_p", "min_p"} else chosen
 
 

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from tokenizers import Regex, pre_tokenizers
+
 _ENDINGS = "'s|'t|'re|'ve|'m|'ll|'d"
 _LEAD = r"[^\r\n\p{L}\p{N}]?"
 _UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
@@ -31,6 +33,14 @@ class PreTokenizer:
     whole_words: bool = False  # a word that is in the vocabulary skips the merges
     composed: bool = False  # the text is brought to Unicode's NFC first
     add_bos: bool = False  # unless the file says
+
+    def cutter(self) -> pre_tokenizers.Sequence:
+        return pre_tokenizers.Sequence(
+            [
+                *(pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in self.splits),
+                pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+            ]
+        )
 
 
 PRE_TOKENIZERS = {

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import tokenizers
-from tokenizers import AddedToken, Regex, decoders, models, normalizers, pre_tokenizers
+from tokenizers import AddedToken, decoders, models, normalizers
 
 import kernport as kp
 from kernport_llm.text.chat import ChatTemplate
@@ -77,12 +77,7 @@ class Vocabulary:
         engine = self._bpe(ignore_merges=words.whole_words)
         if words.composed:
             engine.normalizer = normalizers.NFC()
-        engine.pre_tokenizer = pre_tokenizers.Sequence(
-            [
-                *(pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in words.splits),
-                pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
-            ]
-        )
+        engine.pre_tokenizer = words.cutter()
         engine.decoder = decoders.ByteLevel()
         return engine
 
