@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from kernport_onnx.session import InferenceSession
+    from kernport_onnx.session import InferenceSession, SessionOptions
 
-__all__ = ["InferenceSession"]
+__all__ = ["InferenceSession", "SessionOptions"]
 
 
 def __getattr__(name: str) -> Any:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from onnx import ModelProto, SparseTensorProto, TensorProto, helper, numpy_helper
 
 import kernport as kp
-from kernport.dtypes import is_real
+from kernport_onnx.values import frozen, is_numeric
 from kernport_onnx.wire import OWN_FILE, parse_model
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | ModelProto
@@ -45,8 +45,7 @@ class ModelFile:
             raise type(error)(f"tensor {name!r}: {error}") from None
         except (ValueError, TypeError, LookupError, MemoryError) as error:
             raise kp.FormatError(f"tensor {name!r} is damaged: {error}") from None
-        array.flags.writeable = False
-        return array
+        return frozen(array)  # type: ignore[no-any-return]
 
     def release(self) -> None:
         """Give back the pages that were read. Any that is touched again returns from its file."""
@@ -59,7 +58,7 @@ class ModelFile:
             return numpy_helper.to_array(tensor)
         data = self._external({entry.key: entry.value for entry in tensor.external_data})
         dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
-        if is_real(dtype):
+        if is_numeric(dtype):
             return np.require(np.frombuffer(data, dtype).reshape(tensor.dims), requirements="A")
         packed = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=bytes(data))
         return numpy_helper.to_array(packed)

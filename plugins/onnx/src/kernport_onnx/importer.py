@@ -4,18 +4,25 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernport_graph import JitFunction, jit
+from kernport_onnx import reference, sizes
 from kernport_onnx.files import ModelFile, Source
-from kernport_onnx.interpreter import as_data, evaluate
+from kernport_onnx.interpreter import evaluate
+from kernport_onnx.lowering import LOWERINGS
 from kernport_onnx.nodes import Block, read_block
+from kernport_onnx.opsets import modernized, opsets_of
 from kernport_onnx.signature import NodeArg
+from kernport_onnx.values import as_data
 
 
 @dataclass(frozen=True)
 class ImportedModel:
-    #: Takes an array for each of `inputs`, in order, and returns a list like `outputs`.
+    #: Takes a value for each of `inputs`, in order, and returns a list like `outputs`. Its keyword
+    #: `overrides` takes arrays for any of `overridable`, by name.
     function: JitFunction[..., list[Any]]
     inputs: list[NodeArg]
     outputs: list[NodeArg]
+    #: The inputs that have an initializer as their default.
+    overridable: list[NodeArg]
     file: ModelFile
     block: Block
 
@@ -23,19 +30,29 @@ class ImportedModel:
 def import_model(source: Source) -> ImportedModel:
     """Read and check a model, given by its path, bytes or message. Nothing is traced yet."""
     file = ModelFile(source)
-    model = file.model
-    opsets = {
-        each.domain.replace("ai.onnx", "")
-        if each.domain == "ai.onnx"
-        else each.domain: each.version
-        for each in model.opset_import
+    model = modernized(file.model)
+    block = read_block(model.graph, opsets_of(model), file)
+    for node in block.walk():
+        if node.operator not in LOWERINGS and node.operator not in sizes.OPERATORS:
+            reference.check_known(node)
+
+    # The version converter would add what it has inferred to the declarations.
+    declared = [*map(NodeArg.of, file.model.graph.input)]
+    inputs = [each for each in declared if each.name not in block.constants]
+    overridable = [each for each in declared if each.name in block.constants]
+    outputs = [*map(NodeArg.of, file.model.graph.output)]
+
+    def run_model(*values: Any, overrides: dict[str, Any] | None = None) -> list[Any]:
+        feeds = {each.name: value for each, value in zip(inputs, values, strict=True)}
+        return [*map(as_data, evaluate(block, feeds | (overrides or {})))]
+
+    function = jit(run_model, varying={"values": [*map(_varying_axes, inputs)]})
+    return ImportedModel(function, inputs, outputs, overridable, file, block)
+
+
+def _varying_axes(value: NodeArg) -> dict[int, str]:
+    return {
+        axis: size or f"{value.name}_{axis}"
+        for axis, size in enumerate(value.shape)
+        if not isinstance(size, int)
     }
-    block = read_block(model.graph, opsets, file)
-    inputs = [NodeArg.of(each) for each in model.graph.input if each.name not in block.constants]
-    outputs = [NodeArg.of(each) for each in model.graph.output]
-
-    def run_model(*arrays: Any) -> list[Any]:
-        feeds = {each.name: array for each, array in zip(inputs, arrays, strict=True)}
-        return [as_data(result) for result in evaluate(block, feeds)]
-
-    return ImportedModel(jit(run_model), inputs, outputs, file, block)

@@ -10,6 +10,8 @@ from onnx import AttributeProto, GraphProto, NodeProto, SparseTensorProto, Tenso
 
 import kernport as kp
 from kernport_onnx.files import ModelFile
+from kernport_onnx.opsets import domain_of
+from kernport_onnx.values import frozen
 
 _CONSTANT_DTYPES = {"value_float": np.float32, "value_int": np.int64, "value_string": object}
 
@@ -18,6 +20,7 @@ _CONSTANT_DTYPES = {"value_float": np.float32, "value_int": np.int64, "value_str
 class Node:
     proto: NodeProto
     opsets: dict[str, int]
+    file: ModelFile
     #: The operator's name, after its domain if that is not the default.
     operator: str
     label: str
@@ -93,7 +96,7 @@ def _read_node(
     proto: NodeProto, opsets: dict[str, int], file: ModelFile, visible: Collection[str]
 ) -> Node:
     inputs, outputs = _trimmed(proto.input), _trimmed(proto.output)
-    domain = "" if proto.domain == "ai.onnx" else proto.domain
+    domain = domain_of(proto.domain)
     operator = f"{domain}.{proto.op_type}" if domain else proto.op_type
     label = f"{operator} {proto.name or next(filter(None, outputs), '')}"
     if not outputs:
@@ -115,7 +118,7 @@ def _read_node(
         return _decoded(value)
 
     attributes = {attribute.name: value_of(attribute) for attribute in proto.attribute}
-    return Node(proto, opsets, operator, label, inputs, outputs, attributes)
+    return Node(proto, opsets, file, operator, label, inputs, outputs, attributes)
 
 
 def _trimmed(names: Collection[str]) -> list[str]:
@@ -135,9 +138,7 @@ def _constant(node: Node) -> Any:
     if len(node.attributes) != 1:
         raise kp.FormatError(f"{node.label}: it needs exactly one value")
     ((kind, value),) = node.attributes.items()
-    array = np.asarray(value, _CONSTANT_DTYPES.get(kind.removesuffix("s")))
-    array.flags.writeable = False
-    return array
+    return frozen(np.asarray(value, _CONSTANT_DTYPES.get(kind.removesuffix("s"))))
 
 
 def _in_order(nodes: list[Node]) -> list[Node]:

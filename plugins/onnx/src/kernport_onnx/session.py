@@ -1,17 +1,34 @@
 """`InferenceSession`, with onnxruntime's interface."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 import kernport as kp
 from kernport.errors import unknown
+from kernport.routing import find_backend
+from kernport_graph import TensorList
 from kernport_onnx.files import Source
 from kernport_onnx.importer import import_model
 from kernport_onnx.signature import NodeArg
 
 
+@dataclass
+class SessionOptions:
+    """onnxruntime's other options may be set too, and change nothing."""
+
+    #: Unless 0, a session passes it to `kernport.set_threads`.
+    intra_op_num_threads: int = 0
+
+
 class InferenceSession:
-    """A model, ready to run. Any number of threads may run it at once."""
+    """A model, ready to run. Any number of threads may run it at once.
+
+    `providers` may name kernport's backends, and the model then runs on the device of the first.
+    onnxruntime's names, such as "CPUExecutionProvider", leave the choice to kernport.
+    """
 
     def __init__(
         self,
@@ -20,7 +37,13 @@ class InferenceSession:
         providers: Sequence[Any] | None = None,
         provider_options: Sequence[Any] | None = None,
     ) -> None:
-        self._model = import_model(path_or_bytes)
+        providers = [providers] if isinstance(providers, str) else providers or ()
+        named = (each[0] if isinstance(each, tuple) else each for each in providers)
+        self._backends = [find_backend(x) for x in named if not str(x).endswith("Provider")]
+        self._model = model = import_model(path_or_bytes)
+        self._places = {each.name: at for at, each in enumerate(model.outputs)}
+        if threads := getattr(sess_options, "intra_op_num_threads", 0):
+            kp.set_threads(threads)
 
     def get_inputs(self) -> list[NodeArg]:
         return list(self._model.inputs)
@@ -28,19 +51,49 @@ class InferenceSession:
     def get_outputs(self) -> list[NodeArg]:
         return list(self._model.outputs)
 
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return list(self._model.overridable)
+
     def run(
         self,
         output_names: Sequence[str] | None,
         input_feed: Mapping[str, Any],
         run_options: Any = None,
     ) -> list[Any]:
-        """The outputs named, or all of them."""
-        model = self._model
-        if missing := [each.name for each in model.inputs if each.name not in input_feed]:
-            raise kp.InvalidArgument(f"input {missing[0]!r} is missing from the feeds")
-        names = [each.name for each in model.outputs]
+        """The outputs that are named, or all of them, as new arrays."""
+        if isinstance(output_names, str) or not isinstance(input_feed, Mapping):
+            raise kp.DTypeError("run takes a list of output names or None, and a dict of inputs")
         for name in output_names or ():
-            if name not in names:
-                raise kp.InvalidArgument(unknown("output", name, names))
-        results = model.function(*(each.checked(input_feed[each.name]) for each in model.inputs))
-        return [results[names.index(name)] for name in output_names] if output_names else results
+            if name not in self._places:
+                raise kp.InvalidArgument(unknown("output", name, self._places))
+        overrides = self._overrides(input_feed)
+        values = [each.taken_from(input_feed) for each in self._model.inputs]
+        if self._backends:
+            with kp.using(*self._backends):
+                results = self._model.function(*map(self._on_device, values), **overrides)
+        else:
+            results = self._model.function(*values, **overrides)
+        if output_names:
+            results = [results[self._places[name]] for name in output_names]
+        return [*map(_on_host, results)]
+
+    def _overrides(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        """The function's keyword for the feeds that are none of its inputs."""
+        if not (others := feeds.keys() - [each.name for each in self._model.inputs]):
+            return {}
+        known = {each.name: each for each in (*self._model.inputs, *self._model.overridable)}
+        if wrong := others - known.keys():
+            raise kp.InvalidArgument(unknown("input", min(wrong, key=str), known))
+        return {"overrides": {name: known[name].taken_from(feeds) for name in sorted(others)}}
+
+    def _on_device(self, value: Any) -> Any:
+        movable = isinstance(value, np.ndarray) and not value.dtype.hasobject
+        return kp.to_device(value, self._backends[0].device) if movable else value
+
+
+def _on_host(result: Any) -> Any:
+    if isinstance(result, TensorList):
+        return [np.array(item) for item in result.items()]
+    if isinstance(result, list):
+        return [*map(_on_host, result)]
+    return None if result is None else np.asarray(result)

@@ -1,5 +1,6 @@
 """What a model takes and gives, and the check of feeds against that."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,8 +8,9 @@ import numpy as np
 from onnx import TensorProto, TypeProto, ValueInfoProto, helper
 
 import kernport as kp
-from kernport.dtypes import DType, is_real
+from kernport.dtypes import DType
 from kernport.exchange import to_numpy
+from kernport_onnx.values import is_numeric
 
 Dimension = int | str | None
 
@@ -42,15 +44,17 @@ class NodeArg:
 
     @property
     def is_numeric(self) -> bool:
-        return self.type.startswith("tensor") and self.dtype is not None and is_real(self.dtype)
+        return self.type.startswith("tensor") and self.dtype is not None and is_numeric(self.dtype)
 
     @property
     def is_optional(self) -> bool:
         return self.type.startswith("optional")
 
-    def checked(self, feed: Any) -> Any:
-        """The feed as the model needs it."""
-        if self.dtype is None or (feed is None and self.is_optional):
+    def taken_from(self, feeds: Mapping[str, Any]) -> Any:
+        """This input's feed, as the model needs it."""
+        if (feed := feeds.get(self.name)) is None and not self.is_optional:
+            raise kp.InvalidArgument(f"input {self.name!r} is missing from the feeds")
+        if self.dtype is None or feed is None:
             return feed
         if "seq" not in self.type:
             return self._tensor(feed, self.dtype)

@@ -4,60 +4,19 @@ import math
 import operator
 from collections.abc import Callable
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from onnx import helper
 
 import kernport as kp
-from kernport.dtypes import DType
-from kernport_onnx.lowering.arrays import along, constant, iota
 from kernport_onnx.nodes import Node
+from kernport_onnx.values import Sizes, from_elements, is_numeric
 
 INT64, BOOL = np.dtype(np.int64), np.dtype(bool)
 
 #: Larger constants are data, and Python's integers would be slow for them.
 _MOST_SIZES = 64
-
-
-class Sizes(NamedTuple):
-    """An integer tensor of which some elements are symbolic sizes, in an array of objects."""
-
-    elements: NDArray[np.object_]
-    dtype: DType
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.elements.shape
-
-    def tolist(self) -> Any:
-        return self.elements.tolist()
-
-    def as_data(self) -> kp.Array:
-        """A tensor that holds the sizes of each run."""
-        parts = [
-            along(iota(size + 1, self.dtype), 0, slice(size, None))
-            if type(size) is not int and size >= 0
-            else constant([int(size)], self.dtype)
-            for size in self.elements.flat
-        ]
-        return (kp.concat(parts) if len(parts) > 1 else parts[0]).reshape(self.shape)
-
-
-def from_elements(elements: Any, dtype: DType) -> Sizes | kp.Array:
-    """Sizes, or else a constant. Only integers stay symbolic."""
-    elements = np.array(elements, object)
-    if dtype.kind in "iu" and not all(
-        isinstance(x, int) and not is_symbolic(x) for x in elements.flat
-    ):
-        return Sizes(elements, dtype)
-    numbers = np.array([*map(int, elements.flat)], np.int64).reshape(elements.shape)
-    return constant(numbers.astype(dtype), dtype)
-
-
-def is_symbolic(number: Any) -> bool:
-    return type(number) not in (int, bool, float)
 
 
 def compute(node: Node, inputs: list[Any]) -> Sizes | kp.Array | None:
@@ -71,7 +30,7 @@ def compute(node: Node, inputs: list[Any]) -> Sizes | kp.Array | None:
         dtype = helper.tensor_dtype_to_np_dtype(node.attributes["to"])
     else:
         dtype = BOOL if dtype_from is None else inputs[dtype_from].dtype
-    if dtype.kind not in "ibf" or (dtype.kind == "f" and not isinstance(inputs[0], Sizes)):
+    if dtype.kind not in "ib" and not (isinstance(inputs[0], Sizes) and is_numeric(dtype)):
         return None
     operands = (x.elements if isinstance(x, Sizes) else x.astype(object) for x in inputs)
     try:
@@ -134,3 +93,5 @@ _ARITHMETIC: dict[str, tuple[Callable[..., Any], int | None]] = {
     "Sub": (operator.sub, 0),
     "Where": (lambda condition, x, y: np.where(condition.astype(bool), x, y), 1),
 }
+
+OPERATORS = _MEASURES.keys() | _ARITHMETIC.keys()

@@ -1,6 +1,7 @@
 """ONNX operators in terms of kernport's operations. They are plain: the graph's passes fuse."""
 
 from kernport_onnx.lowering import (  # noqa: F401  Each registers its operators.
+    control,
     creation,
     elementwise,
     images,
@@ -10,6 +11,8 @@ from kernport_onnx.lowering import (  # noqa: F401  Each registers its operators
     quantization,
     reductions,
     reshaping,
+    resizing,
+    sequences,
 )
 from kernport_onnx.lowering.registry import LOWERINGS, Declined, Lowering
 

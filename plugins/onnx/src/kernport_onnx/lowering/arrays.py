@@ -9,22 +9,22 @@ import numpy as np
 from onnx import helper
 
 import kernport as kp
-from kernport.arguments import as_axis, check_broadcasts
-from kernport.dtypes import DType, is_real
+from kernport.arguments import as_axis
+from kernport.dtypes import DType
+from kernport_graph import Size, Tensor, as_tensor, broadcast_to
 from kernport_onnx.lowering.registry import decline_if
+from kernport_onnx.values import frozen, is_numeric
 
 
 def numeric_dtype(element_type: int) -> DType:
     """The dtype of an ONNX element type. Strings and types narrower than a byte are declined."""
     dtype = helper.tensor_dtype_to_np_dtype(element_type)
-    decline_if(not is_real(dtype))
+    decline_if(not is_numeric(dtype))
     return dtype
 
 
 def constant(value: Any, dtype: Any) -> kp.Array:
-    array = np.array(value, dtype)
-    array.flags.writeable = False
-    return array
+    return frozen(np.array(value, dtype))
 
 
 def as_type(x: kp.Array, dtype: Any) -> kp.Array:
@@ -38,28 +38,12 @@ def scalar(x: Any) -> Any:
 
 def viewable(x: kp.Array, sizes: Sequence[Any]) -> kp.Array:
     """x as something of which a view can have these sizes: NumPy would fix symbolic ones."""
-    is_fixed = all(size is None or type(size) is int for size in sizes)
-    return x if is_fixed or not isinstance(x, np.ndarray) else kp.copy(x)
-
-
-def broadcast_to(x: kp.Array, shape: Sequence[int]) -> kp.Array:
-    check_broadcasts("the input", x.shape, shape := tuple(shape))
-    if isinstance(x := viewable(x, shape), np.ndarray):
-        return np.broadcast_to(x, shape)
-    kept = (0 if size == 1 else stride for size, stride in zip(x.shape, x.strides, strict=True))
-    return replace(x, shape=shape, strides=(0,) * (len(shape) - x.ndim) + tuple(kept))
+    is_symbolic = Size in map(type, sizes) and not x.dtype.hasobject
+    return as_tensor(x) if is_symbolic else x
 
 
 def full(shape: Sequence[int], value: Any, dtype: Any) -> kp.Array:
     return broadcast_to(constant(value, dtype), shape)
-
-
-def iota(count: int, dtype: Any = np.int64) -> kp.Array:
-    """0, 1, 2 and so on: the start of a table, so that one trace serves most symbolic counts."""
-    capacity = count if type(count) is int else 4096
-    while count > capacity:
-        capacity *= 16
-    return viewable(constant(np.arange(capacity), dtype), [count])[:count]
 
 
 def along(x: kp.Array, axis: int, index: int | slice) -> kp.Array:
@@ -93,9 +77,26 @@ def padded(x: kp.Array, axis: int, before: int, after: int, value: kp.Array) -> 
 def take(x: kp.Array, indices: kp.Array, axis: int) -> kp.Array:
     """`np.take`."""
     axis = as_axis(axis, x.shape)
+    if isinstance(indices, np.ndarray) and indices.ndim == 0:
+        return along(x, axis, int(indices))
     shape = with_size(x.shape, axis, *indices.shape)
     if axis == 0:
         rows = x.reshape(x.shape[0], math.prod(x.shape[1:]))
-        return kp.gather_rows(rows, indices).reshape(shape)
+        return _gather_rows(rows, indices).reshape(shape)
     spread = broadcast_to(on_axis(indices, axis, x.ndim), with_size(x.shape, axis, indices.size))
     return kp.gather_along(x, spread, axis).reshape(shape)
+
+
+def _gather_rows(table: kp.Array, indices: kp.Array) -> kp.Array:
+    """A table that is misaligned in its file is read as bytes, which spares a copy of all of it."""
+    in_place = isinstance(table, np.ndarray) and table.flags.c_contiguous
+    if not (in_place and isinstance(indices, Tensor)) or table.flags.aligned:
+        return kp.gather_rows(table, indices)
+    rows = kp.gather_rows(table.view(np.uint8), indices)
+    shape, strides = (*indices.shape, table.shape[1]), (*rows.strides[:-1], table.itemsize)
+    return replace(rows, shape=shape, dtype=table.dtype, strides=strides)
+
+
+def stack(parts: Sequence[kp.Array], axis: int) -> kp.Array:
+    axis = as_axis(axis, (*parts[0].shape, 1))
+    return kp.concat([x[(*[slice(None)] * axis, None, ...)] for x in parts], axis)

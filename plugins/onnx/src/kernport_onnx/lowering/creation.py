@@ -7,16 +7,18 @@ import numpy as np
 
 import kernport as kp
 from kernport import Array
-from kernport.dtypes import is_float, is_real, widened
-from kernport_onnx.lowering.arrays import along, as_type, constant, full, iota, scalar
+from kernport.dtypes import is_float, widened
+from kernport_graph import arange
+from kernport_onnx.lowering.arrays import constant, full, scalar
 from kernport_onnx.lowering.registry import decline_if, lowers
+from kernport_onnx.values import is_numeric
 
 _ZERO = constant(0, np.float32)
 
 
 @lowers("ConstantOfShape", static="shape")
 def constant_of_shape(shape: list[int], *, value: Array = _ZERO) -> Array:
-    decline_if(not is_real(value.dtype))
+    decline_if(not is_numeric(value.dtype))
     if any(size < 0 for size in shape):
         raise kp.ShapeError(f"{shape} is no shape")
     return full(shape, value.reshape(()), value.dtype)
@@ -25,12 +27,8 @@ def constant_of_shape(shape: list[int], *, value: Array = _ZERO) -> Array:
 @lowers("Range", static="start limit delta")
 def count(start: Any, limit: Any, delta: Any, *, dtypes: list[Any], stash_type: int = 1) -> Array:
     start, limit, delta = map(scalar, (start, limit, delta))
-    if is_float(dtype := dtypes[0]):
-        decline_if(stash_type != 1)
-        steps = iota(max(math.ceil((limit - start) / delta), 0), widened(dtype))
-        return as_type(kp.add(kp.multiply(steps, delta), start), dtype)
-    if type(start) is int and type(limit) is int:
-        return constant(np.arange(start, limit, int(delta)), dtype)
-    if delta > 0 and start >= 0 and limit >= 0:
-        return along(iota(limit, dtype), 0, slice(start, None, int(delta)))
-    return constant(np.arange(int(start), int(limit), int(delta)), dtype)
+    if not is_float(dtype := dtypes[0]):
+        return arange(start, limit, int(delta), dtype)
+    decline_if(stash_type != 1)
+    steps = np.arange(max(math.ceil((limit - start) / delta), 0), dtype=widened(dtype))
+    return constant(steps * delta + start, dtype)

@@ -9,12 +9,12 @@ import numpy as np
 
 import kernport as kp
 from kernport import Array, Expression
-from kernport.dtypes import DType, is_float, widened
+from kernport.dtypes import is_float
 from kernport_onnx.lowering.arrays import as_type, constant, full, numeric_dtype
 from kernport_onnx.lowering.registry import decline_if, lowers
 from kernport_onnx.nodes import Node
 
-X, Y = map(Expression.input, range(2))
+X = Expression.input(0)
 where, less, greater = (partial(Expression, name) for name in ("where", "less", "greater"))
 
 _DIRECT: dict[str, Callable[..., Array]] = {
@@ -50,19 +50,6 @@ def clamped(x: Expression, low: float, high: float) -> Expression:
     return Expression("minimum", Expression("maximum", x, low), high)
 
 
-def nearest(x: Expression, dtype: DType) -> Expression:
-    """The nearest whole number, and of two the even one, which is how a large sum is rounded."""
-    whole = 2.0 ** np.finfo(widened(dtype)).nmant
-    size = Expression("absolute", x)
-    rounded = (size + whole) - whole
-    return where(less(size, whole), where(less(x, 0), -rounded, rounded), x)
-
-
-def _floor(x: Expression, dtype: DType) -> Expression:
-    near = nearest(x, dtype)
-    return where(greater(near, x), near - 1, near)
-
-
 def _hard_sigmoid(alpha: float, beta: float) -> Expression:
     return clamped(X * alpha + beta, 0, 1)
 
@@ -71,17 +58,17 @@ def _elu(alpha: float) -> Expression:
     return where(less(X, 0), (Expression("exp", X) - 1) * alpha, X)
 
 
-_FORMULAS: dict[str, Callable[[DType], Expression]] = {
-    "Ceil": lambda dtype: -_floor(-X, dtype),
-    "Erf": lambda _: Expression("erf", X),
-    "Floor": partial(_floor, X),
-    "HardSwish": lambda _: X * _hard_sigmoid(1 / 6, 0.5),
-    "IsNaN": lambda _: Expression("not_equal", X, X),
-    "Mish": lambda _: X * Expression("tanh", Expression("softplus", X)),
-    "Round": partial(nearest, X),
-    "Sign": lambda _: where(greater(X, 0), 1, where(less(X, 0), -1, X)),
-    "Softsign": lambda _: X / (1 + Expression("absolute", X)),
-    "Tan": lambda _: Expression("sin", X) / Expression("cos", X),
+_FORMULAS = {
+    "Ceil": -Expression("floor", -X),
+    "Erf": Expression("erf", X),
+    "Floor": Expression("floor", X),
+    "HardSwish": X * _hard_sigmoid(1 / 6, 0.5),
+    "IsNaN": Expression("not_equal", X, X),
+    "Mish": X * Expression("tanh", Expression("softplus", X)),
+    "Round": Expression("rint", X),
+    "Sign": where(greater(X, 0), 1, where(less(X, 0), -1, X)),
+    "Softsign": X / (1 + Expression("absolute", X)),
+    "Tan": Expression("sin", X) / Expression("cos", X),
 }
 
 
@@ -89,18 +76,18 @@ def _direct(function: Callable[..., Array]) -> Callable[..., Array]:
     return lambda *inputs: function(*inputs)
 
 
-def _formula(make: Callable[[DType], Expression]) -> Callable[[Array], Array]:
+def _formula(expression: Expression) -> Callable[[Array], Array]:
     def lowering(x: Array) -> Array:
         decline_if(not is_float(x.dtype))
-        return kp.elementwise(make(x.dtype), x)
+        return kp.elementwise(expression, x)
 
     return lowering
 
 
 for _operator, _function in _DIRECT.items():
     lowers(_operator)(_direct(_function))
-for _operator, _make in _FORMULAS.items():
-    lowers(_operator)(_formula(_make))
+for _operator, _expression in _FORMULAS.items():
+    lowers(_operator)(_formula(_expression))
 
 
 @lowers("Not")

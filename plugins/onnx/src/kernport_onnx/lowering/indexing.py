@@ -1,18 +1,15 @@
 """Operators that pick elements by their places."""
 
-import numpy as np
-
 import kernport as kp
 from kernport import Array
 from kernport.arguments import as_axis
-from kernport_onnx.lowering.arrays import along, constant, iota, scalar, take
+from kernport_graph import arange
+from kernport_onnx.lowering.arrays import along, constant, scalar, take
 from kernport_onnx.lowering.registry import lowers
 
 
 @lowers("Gather")
 def gather(x: Array, indices: Array, *, axis: int = 0) -> Array:
-    if isinstance(indices, np.ndarray) and indices.ndim == 0:
-        return along(x, axis, int(indices))
     return take(x, indices, axis)
 
 
@@ -27,6 +24,6 @@ def gather_elements(x: Array, indices: Array, *, axis: int = 0) -> Array:
 @lowers("Trilu", static="k")
 def triangle(x: Array, k: int = 0, *, upper: int = 1) -> Array:
     rows, columns = x.shape[-2:]
-    diagonals = kp.subtract(iota(columns), iota(rows)[:, None])
-    kept = (kp.greater_equal if upper else kp.less_equal)(diagonals, int(scalar(k)))
+    diagonals = kp.subtract(arange(columns), arange(rows)[:, None])
+    kept = (kp.greater_equal if upper else kp.less_equal)(diagonals, scalar(k))
     return kp.where(kept, x, constant(0, x.dtype))

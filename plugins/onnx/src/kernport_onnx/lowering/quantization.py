@@ -14,17 +14,9 @@ from kernport_onnx.lowering.registry import decline_if, lowers
 
 X, Y, Z = map(Expression.input, range(3))
 
-#: A float32 this large has no fraction, whichever way a number below 2²² moves it.
-_ROUNDER = 3.0 * 2**22
-
-
-def _whole(x: Expression) -> Expression:
-    """The nearest whole number, for an x that is clamped afterwards."""
-    return (x + _ROUNDER) - _ROUNDER
-
 
 def _quantized(x: Array, scale: Array, zero: Array, dtype: DType) -> Array:
-    formula = clamped(_whole(X / Y) + Z, np.iinfo(dtype).min, np.iinfo(dtype).max)
+    formula = clamped(Expression("rint", X / Y) + Z, np.iinfo(dtype).min, np.iinfo(dtype).max)
     return kp.cast(kp.elementwise(formula, x, scale, as_type(zero, FLOAT32)), dtype)
 
 
@@ -63,7 +55,7 @@ def quantize_dynamically(x: Array) -> tuple[Array, Array, Array]:
     decline_if(x.size == 0)
     low, high = kp.minimum(kp.min(x), 0), kp.maximum(kp.max(x), 0)
     scale = kp.elementwise(where(Expression("equal", X, Y), 1, (Y - X) / 255), low, high)
-    zero = kp.elementwise(_whole(clamped(-X / Y, 0, 255)), low, scale)
+    zero = kp.elementwise(Expression("rint", clamped(-X / Y, 0, 255)), low, scale)
     return _quantized(x, scale, zero, np.dtype(np.uint8)), scale, kp.cast(zero, np.uint8)
 
 

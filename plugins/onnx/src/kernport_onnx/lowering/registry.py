@@ -3,9 +3,13 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+#: What its other inputs may be. One that only makes views gets symbolic sizes too, in arrays of
+#: objects. One that takes anything gets each value as it is.
+Takes: TypeAlias = Literal["numbers", "views", "anything"]
 
 
 class Declined(Exception):
@@ -25,21 +29,20 @@ class Lowering:
     parameters: frozenset[str]
     #: The places of the inputs that decide shapes or choose code. They arrive as Python values.
     static: frozenset[int]
-    #: Whether it never looks into an array, and so takes strings, sequences and sizes too.
-    generic: bool
+    takes: Takes
 
 
 LOWERINGS: dict[str, Lowering] = {}
 
 
 def lowers(
-    *operators: str, static: str = "", generic: bool = False
+    *operators: str, static: str = "", takes: Takes = "numbers"
 ) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         names = list(inspect.signature(function).parameters)
         places = frozenset(map(names.index, static.split()))
         for operator in operators:
-            LOWERINGS[operator] = Lowering(function, frozenset(names), places, generic)
+            LOWERINGS[operator] = Lowering(function, frozenset(names), places, takes)
         return function
 
     return register

@@ -9,7 +9,8 @@ import numpy as np
 import kernport as kp
 from kernport import Array
 from kernport.arguments import as_axis, broadcast
-from kernport_onnx.lowering.arrays import along, broadcast_to, constant, padded, take, viewable
+from kernport_graph import broadcast_to
+from kernport_onnx.lowering.arrays import along, constant, padded, take, viewable
 from kernport_onnx.lowering.registry import decline_if, lowers
 from kernport_onnx.nodes import Node
 
@@ -17,12 +18,12 @@ from kernport_onnx.nodes import Node
 _ENDLESS = (1 << 31) - 1
 
 
-@lowers("Identity", generic=True)
+@lowers("Identity", takes="anything")
 def identity(x: Any) -> tuple[Any]:
     return (x,)
 
 
-@lowers("Reshape", static="shape", generic=True)
+@lowers("Reshape", static="shape", takes="views")
 def reshape(x: Array, shape: list[int], *, allowzero: int = 0) -> Array:
     sizes = [x.shape[at] if not allowzero and size == 0 else size for at, size in enumerate(shape)]
     if any(size < -1 for size in sizes):
@@ -30,13 +31,13 @@ def reshape(x: Array, shape: list[int], *, allowzero: int = 0) -> Array:
     return viewable(x, sizes).reshape(tuple(sizes))
 
 
-@lowers("Flatten", generic=True)
+@lowers("Flatten", takes="views")
 def flatten(x: Array, *, axis: int = 1) -> Array:
     axis = axis if axis == x.ndim else as_axis(axis, x.shape)
     return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
 
 
-@lowers("Squeeze", static="axes", generic=True)
+@lowers("Squeeze", static="axes", takes="views")
 def squeeze(x: Array, axes: list[int] | None = None) -> Array:
     if axes is None:
         axes = [axis for axis, size in enumerate(x.shape) if size == 1]
@@ -46,31 +47,31 @@ def squeeze(x: Array, axes: list[int] | None = None) -> Array:
     return x[(*(0 if axis in dropped else slice(None) for axis in range(x.ndim)), ...)]
 
 
-@lowers("Unsqueeze", static="axes", generic=True)
+@lowers("Unsqueeze", static="axes", takes="views")
 def unsqueeze(x: Array, axes: list[int]) -> Array:
     ndim = x.ndim + np.size(axes)
     added = np.lib.array_utils.normalize_axis_tuple(axes, ndim)
     return x[(*(None if axis in added else slice(None) for axis in range(ndim)), ...)]
 
 
-@lowers("Transpose", generic=True)
+@lowers("Transpose", takes="views")
 def transpose(x: Array, *, perm: list[int] | None = None) -> Array:
     return x.transpose(perm) if perm else x.T
 
 
-@lowers("Expand", static="shape", generic=True)
+@lowers("Expand", static="shape")
 def expand(x: Array, shape: list[int]) -> Array:
     return broadcast_to(x, broadcast(x.shape, tuple(shape)))
 
 
-@lowers("Tile", static="repeats", generic=True)
+@lowers("Tile", static="repeats")
 def tile(x: Array, repeats: list[int]) -> Array:
     pairs = list(zip(repeats, x.shape, strict=True))
     spread = broadcast_to(x[(None, slice(None)) * x.ndim + (...,)], [*sum(pairs, ())])
     return spread.reshape(tuple(map(math.prod, pairs)))
 
 
-@lowers("Slice", static="starts ends axes steps", generic=True)
+@lowers("Slice", static="starts ends axes steps", takes="views")
 def take_slice(
     x: Array,
     starts: list[int],
@@ -86,7 +87,7 @@ def take_slice(
     return x
 
 
-@lowers("Split", static="split", generic=True)
+@lowers("Split", static="split", takes="views")
 def split_parts(
     x: Array, split: list[int] | None = None, *, axis: int = 0, num_outputs: int = 0, node: Node
 ) -> tuple[Array, ...]:
@@ -125,7 +126,7 @@ def pad(
     return x
 
 
-@lowers("DepthToSpace", generic=True)
+@lowers("DepthToSpace")
 def depth_to_space(x: Array, *, blocksize: int, mode: str = "DCR") -> Array:
     batch, channels, height, width = x.shape
     block, depth = (blocksize, blocksize), channels // blocksize**2

@@ -1,0 +1,137 @@
+"""If, Loop and Scan. Each subgraph arrives as a function of its inputs."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from onnx import ValueInfoProto
+
+import kernport as kp
+from kernport import Array
+from kernport.arguments import as_axis
+from kernport_graph import Size, Tensor, TensorList, cond, host_call, while_loop
+from kernport_onnx.lowering.arrays import along, constant, stack, take
+from kernport_onnx.lowering.registry import decline_if, lowers
+from kernport_onnx.nodes import Node
+from kernport_onnx.signature import NodeArg
+from kernport_onnx.values import Sizes, as_data
+
+Body: TypeAlias = Callable[..., list[Any]]
+
+#: A loop of up to so many certain turns is traced turn by turn, and then needs no Python to run.
+MOST_UNROLLED = 32
+
+_TRUE = constant(True, bool)
+
+
+@lowers("If")
+def branch(condition: Array, *, then_branch: Body, else_branch: Body) -> tuple[Any, ...]:
+    if isinstance(condition, np.ndarray):
+        return tuple((then_branch if condition.item() else else_branch)())
+    return cond(condition, lambda: _across(then_branch()), lambda: _across(else_branch()))  # type: ignore[no-any-return]
+
+
+class _State(NamedTuple):
+    turn: Array
+    going: Array
+    carried: Sequence[Any]
+    gathered: Sequence[Any]
+
+
+@lowers("Loop", takes="anything")
+def loop(
+    count: Any = None, going: Any = None, *carried: Any, body: Body, node: Node
+) -> tuple[Any, ...]:
+    def turn(index: Array, flag: Array, *values: Any) -> list[Any]:
+        flag, *results = body(index, flag, *values)
+        return [_TRUE if going is None else flag, *results]
+
+    outputs = node.attributes["body"].proto.output[1 + len(carried) :]
+    carried, gathered = _repeat(turn, count, _TRUE if going is None else going, carried, outputs)
+    return *carried, *gathered
+
+
+@lowers("Scan")
+def scan(
+    *inputs: Array,
+    body: Body,
+    num_scan_inputs: int,
+    scan_input_axes: Sequence[int] = (),
+    scan_input_directions: Sequence[int] = (),
+    scan_output_axes: Sequence[int] = (),
+    scan_output_directions: Sequence[int] = (),
+    node: Node,
+) -> tuple[Any, ...]:
+    decline_if(node.version < 9)
+    carried, scanned = inputs[:-num_scan_inputs], [*inputs[-num_scan_inputs:]]
+    for at, axis in enumerate(scan_input_axes):
+        scanned[at] = _moved(scanned[at], axis, 0)
+    for at in np.flatnonzero(scan_input_directions):
+        scanned[at] = scanned[at][::-1]
+    if any(x.shape[0] != scanned[0].shape[0] for x in scanned):
+        raise kp.ShapeError(f"it scans lengths that differ: {[x.shape[0] for x in scanned]}")
+
+    def turn(index: Array, flag: Array, *values: Any) -> list[Any]:
+        return [flag, *body(*values, *(take(x, index, 0) for x in scanned))]
+
+    outputs = node.attributes["body"].proto.output[len(carried) :]
+    count = Sizes(np.array(scanned[0].shape[0], object), np.dtype(np.int64))
+    finals, gathered = _repeat(turn, count, _TRUE, carried, outputs)
+    for at in np.flatnonzero(scan_output_directions):
+        gathered[at] = along(gathered[at], 0, slice(None, None, -1))
+    for at, axis in enumerate(scan_output_axes):
+        gathered[at] = _moved(gathered[at], 0, axis)
+    return *finals, *gathered
+
+
+def _repeat(
+    turn: Body, count: Any, going: Any, carried: Sequence[Any], outputs: Sequence[ValueInfoProto]
+) -> tuple[Any, list[Array]]:
+    """Call `turn(index, going, *carried)`, for its `going`, `carried` and parts of the outputs."""
+
+    def advanced(state: _State) -> _State:
+        flag, *results = turn(state.turn, state.going, *state.carried)
+        for parts, part in zip(state.gathered, results[len(carried) :], strict=True):
+            parts.append(as_data(part))
+        index = state.turn
+        index = kp.add(index, 1) if isinstance(index, Tensor) else constant(index + 1, np.int64)
+        return _State(index, flag.reshape(()), results[: len(carried)], state.gathered)
+
+    def proceeds(state: _State) -> Array:
+        if count is None:
+            return state.going
+        return kp.minimum(state.going, kp.less(state.turn, as_data(count).reshape(())))
+
+    def crossing(state: _State) -> _State:
+        return _State(state.turn, state.going, _across(state.carried), _across(state.gathered))
+
+    state = _State(constant(0, np.int64), going.reshape(()), carried, [[] for _ in outputs])
+    turns = np.ravel(count.tolist())[0] if isinstance(count, np.ndarray | Sizes) else None
+    if turns is not None and type(turns) is not Size and turns <= MOST_UNROLLED:
+        while isinstance(state.going, np.ndarray) and state.going and state.turn < turns:
+            state = advanced(state)
+        if isinstance(state.going, np.ndarray) or state.turn == turns:
+            return state.carried, [*map(_stacked, state.gathered, outputs)]
+    state = while_loop(proceeds, lambda state: crossing(advanced(state)), crossing(state))
+    return state.carried, [*map(_stacked, state.gathered, outputs)]
+
+
+def _across(values: Sequence[Any]) -> tuple[Any, ...]:
+    """Values as they can leave a branch or a turn, where a sequence has no certain length."""
+    return tuple(TensorList(as_data(x)) if isinstance(x, list) else as_data(x) for x in values)
+
+
+def _stacked(parts: list[Array] | TensorList, output: ValueInfoProto) -> Array:
+    """After no turns at all, only the body's declaration tells what the parts would have been."""
+    declared = NodeArg.of(output)
+    shape = [size if isinstance(size, int) else 0 for size in declared.shape]
+    nothing = constant(np.empty((0, *shape)), declared.dtype or np.float32)
+    if isinstance(parts, list):
+        return stack(parts, 0) if parts else nothing
+    return host_call(lambda parts: parts.stack() if len(parts) else nothing, parts, name="stack")
+
+
+def _moved(x: Array, source: int, destination: int) -> Array:
+    order = [axis for axis in range(x.ndim) if axis != as_axis(source, x.shape)]
+    order.insert(as_axis(destination, x.shape), as_axis(source, x.shape))
+    return x.transpose(order)

@@ -1,0 +1,86 @@
+"""Runs the operators that have no lowering, by the onnx package's reference implementation."""
+
+from typing import Any
+
+import numpy as np
+from onnx import defs, helper
+
+import kernport as kp
+from kernport.dispatch import intercepted
+from kernport_graph import TensorList, host_call
+from kernport_onnx.nodes import Node
+from kernport_onnx.values import frozen
+
+#: The name of their calls in graphs and profiles, before the operator's.
+NAME = "onnx.reference"
+
+_RANDOM = "Random", "Bernoulli", "Multinomial", "Dropout"
+
+
+def check_known(node: Node) -> None:
+    if not defs.has(node.proto.op_type, node.version, node.domain):
+        raise kp.Unsupported(f"{node.label}: unknown operator (opset {node.version})")
+
+
+def apply(node: Node, needs: list[Any]) -> list[Any]:
+    """The node's outputs, given the values that it needs."""
+    if NAME not in node.prepared:
+        node.prepared[NAME] = _Reference(node)
+    function: _Reference = node.prepared[NAME]
+    is_constant = all(isinstance(x, np.ndarray) for x in needs)
+    if intercepted() and is_constant and not (node.operator.startswith(_RANDOM) or node.subgraphs):
+        results = iter(function.folded(needs))
+    else:
+        results = iter(host_call(function, *needs, name=f"{NAME} {node.operator}"))
+    return [next(results) if name else None for name in node.outputs]
+
+
+class _Reference:
+    """A function of the node's `needs`, which returns its named outputs."""
+
+    def __init__(self, node: Node) -> None:
+        from onnx.reference import ReferenceEvaluator  # It takes long to import.
+
+        self._needs = node.needs
+        self._folded: tuple[list[Any], list[Any]] | None = None
+        opsets = [helper.make_opsetid(*each) for each in node.opsets.items()]
+        inputs, outputs = [*dict.fromkeys(node.needs)], [*filter(None, node.outputs)]
+        function = helper.make_function("", node.label, inputs, outputs, [node.proto], opsets)
+        function.node[0].domain = node.domain
+        try:
+            self._evaluator = ReferenceEvaluator(function)
+        except Exception as error:
+            raise kp.Unsupported(f"{NAME} cannot run it: {_cause(error)}") from error
+
+    def __call__(self, *values: Any) -> list[Any]:
+        feeds = dict(zip(self._needs, map(_own, values), strict=True))
+        try:
+            with np.errstate(all="ignore"):
+                results = self._evaluator.run(None, feeds, attributes={})
+        except Exception as error:
+            raise kp.InvalidArgument(f"{NAME} failed: {_cause(error)}") from error
+        return [*map(_as_value, results)]
+
+    def folded(self, constants: list[Any]) -> list[Any]:
+        """The results as constants, which all traces share if they are made from weights."""
+        if not self._folded or [*map(id, self._folded[0])] != [*map(id, constants)]:
+            self._folded = constants, [*map(frozen, self(*constants))]
+        return self._folded[1]
+
+
+def _own(value: Any) -> Any:
+    return value.items() if isinstance(value, TensorList) else value
+
+
+def _as_value(result: Any) -> Any:
+    if isinstance(result, list):
+        return [*map(_as_value, result)]
+    array = np.asarray(result)
+    return array.astype(object) if array.dtype.kind == "U" else array
+
+
+def _cause(error: BaseException) -> str:
+    """The reference wraps the errors that say what is wrong in others that do not."""
+    while error.__cause__:
+        error = error.__cause__
+    return str(error).partition("\n")[0][:300] or type(error).__name__
