@@ -56,6 +56,8 @@ class Backend(Compute, Blas):
     name: str = "fallback"
     priority: int = 0
     device: Device = HOST
+    #: Operations whose `out` may also be a transposed view with contiguous rows, in a graph.
+    writes_transposed: frozenset[str] = frozenset()
 
     @property
     def reason(self) -> str | None:

@@ -1,16 +1,16 @@
 """Turns a list of calls into as few replays as their backends allow."""
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, partial
 from itertools import groupby
 from typing import Any
 
-from kernport.arguments import is_aligned
+from kernport.arguments import is_aligned, is_dense
 from kernport.backend import Backend, Recording
-from kernport.calls import ARRAY_TYPES, Call
+from kernport.calls import ARRAY_TYPES, IN_PLACE, Call
 from kernport.devices import device_of
 from kernport.dispatch import run
-from kernport.routing import Timer, current_route
+from kernport.routing import Route, Timer, current_route
 
 
 class Program:
@@ -21,7 +21,7 @@ class Program:
 
     def __init__(self, calls: Iterable[Call]) -> None:
         route = current_route()
-        bound = [(route.choose(call), call) for call in calls if 0 not in call.shape]
+        bound = _bind(route, calls)
         self.steps: list[Callable[[], None]] = []
         self.recordings: list[Recording] = []
         groups = groupby(bound, lambda pair: (_recorder(*pair), route.timer and id(pair)))
@@ -56,6 +56,20 @@ class Program:
     def run(self) -> None:
         for step in self.steps:
             step()
+
+
+def _bind(route: Route, calls: Iterable[Call]) -> Iterator[tuple[Backend, Call]]:
+    """Each call with its backend. One that cannot write to a transposed `out` gets a copy."""
+    scratch = cache(lambda device, shape, dtype: device.empty(shape, dtype))
+    for call in (each for each in calls if 0 not in each.shape):
+        backend = route.choose(call)
+        takes_any = call.operation in IN_PLACE or call.operation in backend.writes_transposed
+        if takes_any or is_dense(call.out) or not is_aligned(call.out):
+            yield backend, call
+            continue
+        dense = scratch(device_of(call.out), call.shape, call.dtype)
+        yield backend, call._replace(out=dense)
+        yield route.choose(copy := call._replace(operation="copy", arguments=(dense,))), copy
 
 
 def _recorder(backend: Backend, call: Call) -> Backend | None:

@@ -42,7 +42,7 @@ class _Printer:
             map(self._value, call.out if isinstance(call.out, tuple) else [call.out])
         )
         text = f"{indent}{results}{' = ' * bool(results)}{call.operation}({given})"
-        backend = "python" if driven else _backend(call)
+        backend = "python" if driven else backend_of(call).name
         return f"{text:{_COMMENT_COLUMN}}  # {backend}  {call.label}".rstrip()
 
     def _value(self, value: Any) -> str:
@@ -72,7 +72,7 @@ def _type(array: kp.Array) -> str:
     return f"{array.dtype}{list(array.shape)}"
 
 
-def _backend(call: kp.Call) -> str:
+def backend_of(call: kp.Call) -> kp.Backend:
     """The one that takes it on the host, at the sizes with which it was traced."""
     sizes = Examples()
 
@@ -83,4 +83,4 @@ def _backend(call: kp.Call) -> str:
 
     arguments, shape = tuple(map(sample, call.arguments)), sizes.all(call.shape)
     concrete = call._replace(arguments=arguments, shape=shape, out=sample(call.out))
-    return current_route().choose(concrete).name
+    return current_route().choose(concrete)

@@ -40,6 +40,8 @@ class CpuBackend(kp.Backend):
     tiers: Mapping[str, Isa] = MappingProxyType({})
     triple: str | None = None
 
+    writes_transposed = frozenset({"attention"})
+
     def __init__(self, isa: Isa | None = None) -> None:
         """Given an instruction set, trust that this machine has it."""
         self._forced = isa

@@ -11,11 +11,13 @@ from kernport_graph.passes.functions import recognize_functions
 from kernport_graph.passes.fusion import fuse_elementwise, fuse_functions
 from kernport_graph.passes.norms import recognize_norms
 from kernport_graph.passes.packing import pack_weights, share_products
+from kernport_graph.passes.placing import place_results
 from kernport_graph.passes.products import finish_products, gemm_to_linear
 from kernport_graph.passes.quantized import shorten_quantized
 from kernport_graph.passes.renaming import rename_overwritten
 from kernport_graph.passes.repeats import merge_repeats
 from kernport_graph.passes.rewriter import Rewriter
+from kernport_graph.passes.shape_folding import fold_shapes
 
 __all__ = ["PASSES", "Constants", "Rewriter", "optimize"]
 
@@ -37,6 +39,7 @@ PASSES: list[Pass] = [
     share_products,
     pack_weights,
     fuse_elementwise,
+    fold_shapes,
     write_through_copies,
 ]
 
@@ -48,4 +51,4 @@ def optimize(
     rewriter = Rewriter(rename_overwritten(graph), constants or Constants())
     for each in passes:
         each(rewriter)
-    return rewriter.finished()
+    return place_results(rewriter)

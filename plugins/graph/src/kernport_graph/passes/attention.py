@@ -9,7 +9,8 @@ import kernport as kp
 from kernport import Array, Expression
 from kernport_graph.passes.formulas import BOOL, Formula, X, Y, factor_of, number_of, with_numbers
 from kernport_graph.passes.rewriter import Node, Rewriter
-from kernport_graph.passes.views import broadcast_to, reshaped, same_view, through
+from kernport_graph.passes.views import broadcast_to, same_view, through
+from kernport_graph.sizes import same
 
 #: Adding this to a score gives what putting it in the score's place does, in float32.
 _SWALLOWS_SCORES = -1e30
@@ -43,9 +44,11 @@ def _attention(graph: Rewriter, node: Node) -> Array | None:
     softmax = _source(graph, weights, node)
     if (guard := with_numbers(graph, softmax)) and guard.expression is _NAN_TO_ZERO:
         softmax = softmax and _source(graph, guard.operands[0], softmax)
-    if softmax is None or softmax.operation != "softmax" or softmax.shape[:-1] != node.shape[:-1]:
+    if softmax is None or softmax.operation != "softmax":
         return None
-    if softmax.arguments[1] != softmax.out.ndim - 1 or softmax.shape != weights.shape:
+    if softmax.arguments[1] != softmax.out.ndim - 1 or not same(
+        softmax.shape[:-1], node.shape[:-1]
+    ):
         return None
     scores = _scores(graph, softmax.arguments[0], softmax, _MAX_STEPS)
     if scores is None or not math.isfinite(scores.scale):
@@ -61,7 +64,7 @@ def _attention(graph: Rewriter, node: Node) -> Array | None:
         return None
     mask = _mask(scores.maskings, node)
     result = kp.attention(q, k.swapaxes(2, 3), v, mask=mask, scale=scores.scale)
-    return reshaped(result, node.shape)
+    return result.reshape(node.shape)
 
 
 def _source(graph: Rewriter, x: Array, reader: Node) -> Node | None:
@@ -72,9 +75,7 @@ def _source(graph: Rewriter, x: Array, reader: Node) -> Node | None:
 
 def _scores(graph: Rewriter, x: Array, reader: Node, steps: int) -> _Scores | None:
     node = _source(graph, x, reader)
-    if node is None or steps == 0 or node.shape[:-1] != reader.shape[:-1]:
-        return None
-    if node.shape[-1] != reader.shape[-1]:
+    if node is None or steps == 0 or not same(node.shape, reader.shape):
         return None
     if node.operation == "gemm":
         q, k, addend, alpha, beta = node.arguments
@@ -116,9 +117,7 @@ def _unscaled(graph: Rewriter, x: Array, reader: Node) -> tuple[Array, float]:
     if not (node and formula and (factor := factor_of(formula))):
         return x, 1.0
     source = through(x, node.out, formula.operands[0])
-    if source is None or source.dtype != x.dtype:
-        return x, 1.0
-    return broadcast_to(source, x.shape), factor
+    return (broadcast_to(source, x.shape), factor) if source.dtype == x.dtype else (x, 1.0)
 
 
 def _mask(maskings: tuple[_Masking, ...], node: Node) -> Array | None:

@@ -3,6 +3,7 @@
 from kernport import Array
 from kernport_graph.passes.rewriter import Node, Rewriter
 from kernport_graph.passes.views import has_dense_rows, is_whole, through
+from kernport_graph.sizes import same
 
 
 def read_through_copies(graph: Rewriter) -> None:
@@ -17,7 +18,7 @@ def _source(graph: Rewriter, node: Node) -> Array | None:
     source, views = parts[0], [view for _, view in graph.readers(node.out)]
     if len(views) > 1:  # Each reader would gather the rows anew.
         found = (through(view, node.out, source) for view in views)
-        if not all(view is not None and has_dense_rows(view) for view in found):
+        if not all(map(has_dense_rows, found)):
             return None
     return source
 
@@ -30,7 +31,7 @@ def write_through_copies(graph: Rewriter) -> None:
 def _producer_again(graph: Rewriter, node: Node) -> Array | None:
     (x,) = node.arguments
     producer = graph.absorbable(x, node)
-    if producer is None or not is_whole(x) or x.shape != node.shape:
+    if producer is None or not is_whole(x) or not same(x.shape, node.shape):
         return None
     result = graph.emit(producer.operation, producer.arguments, producer.shape, producer.dtype)
     return result.reshape(node.shape)

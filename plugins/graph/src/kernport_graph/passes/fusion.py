@@ -17,7 +17,8 @@ from kernport_graph.passes.formulas import (
     result_type,
 )
 from kernport_graph.passes.rewriter import Node, Rewriter
-from kernport_graph.passes.views import has_dense_rows, through
+from kernport_graph.passes.views import NoSuchView, has_dense_rows, through
+from kernport_graph.sizes import same
 
 #: A longer chain is cut. It would gain little, and run short of registers and streams.
 MAX_OPERANDS, MAX_TERMS = 24, 192
@@ -64,9 +65,9 @@ def _fused(graph: Rewriter, node: Node, one_variable: bool = False) -> Array | N
 def _inlinable(graph: Rewriter, node: Node, x: Array) -> Node | None:
     """The producer of an operand, if its work is neither repeated nor slowed in the reader."""
     producer = graph.absorbable(x, node, *_FUSABLE)
-    if producer is None or x.size != node.out.size or not has_dense_rows(x):
+    if producer is None or not same(x.size, node.out.size) or not has_dense_rows(x):
         return None
-    if any(size != 1 and stride == 0 for size, stride in zip(x.shape, x.strides, strict=True)):
+    if any(same(stride, 0) and size != 1 for size, stride in zip(x.shape, x.strides, strict=True)):
         return None
     return None if _narrows(producer) else producer
 
@@ -87,8 +88,11 @@ def _inlined(producer: Node, view: Array, inputs: Inputs, number: DType) -> Expr
         return None
     expression, operands = Formula.of(producer)
     computed = result_type(expression, tuple(x.dtype for x in operands), number)
-    operands = [through(view, producer.out, x) for x in operands]
-    if computed is None or any(x is None for x in operands):
+    if computed is None:
+        return None
+    try:
+        operands = [through(view, producer.out, x) for x in operands]
+    except NoSuchView:
         return None
     expression = expression(*map(inputs, operands))
     if producer.dtype == BOOL:

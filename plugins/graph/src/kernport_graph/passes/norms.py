@@ -5,8 +5,9 @@ import math
 from kernport import Array, Expression
 from kernport_graph.passes.formulas import Formula, X, Y, polynomial, with_numbers
 from kernport_graph.passes.rewriter import Node, Rewriter
-from kernport_graph.passes.tails import Tail, tails
+from kernport_graph.passes.tails import Tail, absorb_tail
 from kernport_graph.passes.views import same_view
+from kernport_graph.sizes import same
 
 
 def recognize_norms(graph: Rewriter) -> None:
@@ -18,8 +19,7 @@ def _norm(graph: Rewriter, node: Node) -> Array | None:
         return _centered(graph, node)
     if (result := _root_mean_square(graph, node)) is not None:
         return result
-    results = (_with_vectors(graph, tail) for tail in tails(graph, node, "rms_norm", "layer_norm"))
-    return next((result for result in results if result is not None), None)
+    return absorb_tail(graph, node, _with_vectors, "rms_norm", "layer_norm")
 
 
 def _root_mean_square(graph: Rewriter, node: Node) -> Array | None:
@@ -68,7 +68,7 @@ def _centered(graph: Rewriter, node: Node) -> Array | None:
 
 
 def _emit(graph: Rewriter, node: Node, operation: str, x: Array, *options: object) -> Array | None:
-    if x.shape != node.shape or x.dtype != node.dtype or not graph.is_steady(x):
+    if not same(x.shape, node.shape) or x.dtype != node.dtype or not graph.is_steady(x):
         return None
     return graph.emit(operation, (x, *options), node.shape, node.dtype)
 
@@ -76,13 +76,13 @@ def _emit(graph: Rewriter, node: Node, operation: str, x: Array, *options: objec
 def _with_vectors(graph: Rewriter, tail: Tail) -> Array | None:
     """The weight and the bias that follow a norm."""
     x, *vectors, eps, axis = tail.head.arguments
-    vector = tail.vector(axis)
-    if vector is None or (len(vectors) == 2 and vectors[1] is not None):
+    given = tail.vectors(axis)
+    if not given or (len(vectors) == 2 and vectors[1] is not None):
         return None
     if tail.expression in (X * Y, Y * X) and vectors[0] is None:
-        vectors[0] = vector
+        vectors[0] = given[0]
     elif tail.expression in (X + Y, Y + X) and len(vectors) == 2:
-        vectors[1] = vector
+        vectors[1] = given[0]
     else:
         return None
     return tail.emit(graph, tail.head.operation, x, *vectors, eps, axis)
@@ -97,4 +97,4 @@ def _mean_of(graph: Rewriter, x: Array, like: Node) -> Node | None:
     mean = graph.producer(x, "reduce")
     if mean is None or mean.arguments[0] != "mean" or not same_view(mean.out, x):
         return None
-    return mean if mean.arguments[1].shape == like.shape else None
+    return mean if same(mean.arguments[1].shape, like.shape) else None

@@ -10,7 +10,7 @@ from kernport.dtypes import is_float
 from kernport_graph.passes.constants import frozen
 from kernport_graph.passes.formulas import Formula, X, Y, factor_of
 from kernport_graph.passes.rewriter import Node, Rewriter
-from kernport_graph.passes.tails import Tail, along, tails
+from kernport_graph.passes.tails import Tail, absorb_tail, along
 from kernport_graph.passes.views import broadcast_to
 
 _SUMS = X + Y, Y + X
@@ -36,10 +36,10 @@ def _linear(graph: Rewriter, gemm: Node, activation: Expression | None = None) -
         return None
     bias = residual = None
     if c is not None:
-        bias = along(c := broadcast_to(c, gemm.shape), -1)
+        bias = along(c, -1, gemm.shape)
         if beta != 1 or (bias is None and activation):
             return None
-        residual = c if bias is None else None
+        residual = broadcast_to(c, gemm.shape) if bias is None else None
     return graph.emit("linear", (a, b.T, bias, activation, residual), gemm.shape, gemm.dtype)
 
 
@@ -48,11 +48,8 @@ def finish_products(graph: Rewriter) -> None:
 
 
 def _finished(graph: Rewriter, node: Node) -> Array | None:
-    for tail in tails(graph, node, "gemm", *_CHANNELS):
-        finish = _finish_gemm if tail.head.operation == "gemm" else _finish_layer
-        if (result := finish(graph, tail)) is not None:
-            return result
-    return None
+    result = absorb_tail(graph, node, _finish_layer, *_CHANNELS)
+    return absorb_tail(graph, node, _finish_gemm, "gemm") if result is None else result
 
 
 def _finish_gemm(graph: Rewriter, tail: Tail) -> Array | None:
@@ -72,33 +69,37 @@ def _finish_layer(graph: Rewriter, tail: Tail) -> Array | None:
     activation = arguments[_ACTIVATION[operation]]
     if operation == "linear" and arguments[_RESIDUAL] is not None:
         return None
-    vector = tail.vector(_CHANNELS[operation])
+    vectors = tail.vectors(_CHANNELS[operation])
     if not tail.others:
         arguments[_ACTIVATION[operation]] = tail.expression(activation or X)
-    elif not activation and (folded := _folded(graph, tail)):
+    elif (
+        not activation
+        and vectors
+        and (folded := _folded(graph, tail.head, tail.expression, vectors))
+    ):
         arguments[_WEIGHT], arguments[_BIAS] = folded
     elif tail.expression not in _SUMS:
         return None
-    elif not activation and arguments[_BIAS] is None and vector is not None:
-        arguments[_BIAS] = vector
+    elif not activation and arguments[_BIAS] is None and vectors:
+        arguments[_BIAS] = vectors[0]
     elif operation == "linear":
-        arguments[_RESIDUAL] = tail.others[0]
+        arguments[_RESIDUAL] = broadcast_to(tail.others[0], tail.head.shape)
     else:
         return None
     return tail.emit(graph, operation, *arguments)
 
 
-def _folded(graph: Rewriter, tail: Tail) -> tuple[Any, Array | None] | None:
+def _folded(
+    graph: Rewriter, layer: Node, expression: Expression, vectors: list[Array]
+) -> tuple[Any, Array] | None:
     """The weight and the bias that take in a scale and a shift of each channel: a batch norm."""
-    weight, bias = tail.head.arguments[_WEIGHT], tail.head.arguments[_BIAS]
-    if not all(map(graph.is_constant, tail.others)) or tail.head.dtype.itemsize < 4:
+    weight, bias = layer.arguments[_WEIGHT], layer.arguments[_BIAS]
+    if not all(graph.is_constant(x) for x in (*vectors, bias) if x is not None):
         return None
-    vectors = [along(x, _CHANNELS[tail.head.operation]) for x in tail.others]
-    if any(x is None for x in vectors) or not (bias is None or graph.is_constant(bias)):
+    line = _line(expression, 0 if bias is None else bias, vectors)
+    if line is None or layer.dtype.itemsize < 4:
         return None
-    if (line := _line(tail.expression, 0 if bias is None else bias, vectors)) is None:
-        return None
-    scale, shift = (frozen(each.astype(tail.head.dtype)) for each in line)
+    scale, shift = (frozen(each.astype(layer.dtype)) for each in line)
     if (scale != 1).any():
         if not graph.is_constant(weight) or weight.dtype != scale.dtype:
             return None

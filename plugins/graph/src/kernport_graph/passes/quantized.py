@@ -13,6 +13,7 @@ from kernport.dtypes import FLOAT32
 from kernport_graph.passes.formulas import Formula, X, Y, precision_of
 from kernport_graph.passes.rewriter import Node, Rewriter
 from kernport_graph.passes.views import same_view
+from kernport_graph.sizes import same
 
 Range = tuple[float, float]
 
@@ -58,7 +59,7 @@ def _signed_at_once(graph: Rewriter, shift: Node) -> Array | None:
 
 def _source(graph: Rewriter, x: Array, reader: Node, operation: str) -> Node | None:
     node = graph.producer(x, operation)
-    if node is None or not graph.can_move(node, reader) or x.shape != reader.shape:
+    if node is None or not graph.can_move(node, reader) or not same(x.shape, reader.shape):
         return None
     return node if same_view(x, node.out) else None
 

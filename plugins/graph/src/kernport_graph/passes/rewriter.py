@@ -19,11 +19,19 @@ from kernport.backend import FALLBACK, OPERATIONS
 from kernport.calls import ARRAY_TYPES
 from kernport.dispatch import intercepting
 from kernport.dtypes import DType
-from kernport.routing import current_route
-from kernport.views import Shape, dense_strides
+from kernport.views import Shape
 from kernport_graph.graph import Buffer, Graph, Tensor, buffers
 from kernport_graph.passes.constants import Constants, argument_key, bases, is_frozen
-from kernport_graph.passes.views import broadcast_to, is_whole, restrided, through
+from kernport_graph.passes.views import (
+    NoSuchView,
+    broadcast_to,
+    is_symbolic,
+    is_whole,
+    restrided,
+    through,
+)
+from kernport_graph.printing import backend_of
+from kernport_graph.sizes import same
 
 
 @dataclass(eq=False)
@@ -33,10 +41,10 @@ class Node:
     operation: str
     arguments: list[Any]
     out: Array
-    epoch: int
+    label: str = ""
+    epoch: int = 0
     is_effect: bool = False
     is_dead: bool = False
-    label: str = ""
 
     @property
     def shape(self) -> Shape:
@@ -65,7 +73,7 @@ class Rewriter:
 
     def __init__(self, graph: Graph, constants: Constants) -> None:
         self.constants = constants
-        self._inputs, self._outputs = graph.inputs, graph.outputs
+        self.inputs, self.outputs = graph.inputs, graph.outputs
         self._nodes: list[Node] = []
         self._draft: list[Node] = []
         self._readers: defaultdict[Buffer, dict[tuple[Node, int], None]] = defaultdict(dict)
@@ -84,13 +92,11 @@ class Rewriter:
                 self._unsteady.update(buffers(call.out))
             is_effect = not fills or call.out.storage in self._unsteady
             epoch += is_effect
-            self._nodes.append(Node(call.operation, [*call.arguments], call.out, epoch, is_effect))
-            self._nodes[-1].label = call.label
-            self._link(self._nodes[-1])
+            arguments = [*map(self._known, call.arguments)]
+            node = Node(call.operation, arguments, call.out, call.label, epoch, is_effect)
+            self._nodes.append(node)
+            self._link(node)
         self._drop_unread(*self._writers)
-
-    def finished(self) -> Graph:
-        return Graph(self._inputs, [node.call for node in self.nodes()], self._outputs)
 
     def nodes(self, *operations: str) -> Iterator[Node]:
         """In order: those of some operations, or all."""
@@ -100,8 +106,9 @@ class Rewriter:
     def producer(self, x: Any, *operations: str) -> Node | None:
         """The call that fills the steady buffer that x views, if it is of these operations."""
         writers = self._writers.get(x.storage) if isinstance(x, Tensor) else None
-        if not writers or (node := writers[0]).is_effect:
+        if not writers or x.storage in self._unsteady:
             return None
+        node = writers[0]
         return node if not operations or node.operation in operations else None
 
     def readers(self, x: Tensor) -> Iterator[tuple[Node, Tensor]]:
@@ -123,7 +130,11 @@ class Rewriter:
         return node.epoch == place.epoch or all(map(self.is_steady, node.operands))
 
     def is_steady(self, x: Array) -> bool:
-        return x.storage not in self._unsteady if isinstance(x, Tensor) else self.is_constant(x)
+        if not isinstance(x, Tensor):
+            return self.is_constant(x)
+        if (source := x.storage.source) and not source.sizes:  # A captured array in disguise.
+            return self.is_constant(source.function())
+        return x.storage not in self._unsteady
 
     def is_constant(self, x: Any) -> bool:
         """Whether it is an array whose values are known now, and for good."""
@@ -146,8 +157,7 @@ class Rewriter:
                 if (node := pending.pop()).is_dead:
                     continue
                 self._draft = []
-                tried = node.operation in wanted and 0 not in node.shape
-                result = rule(self, node) if tried else None
+                result = self._try(rule, node) if node.operation in wanted else None
                 if result is not None and self._commit(node, result):
                     pending += reversed(self._draft)
                 else:
@@ -158,8 +168,30 @@ class Rewriter:
     ) -> Array:
         """Make a call, unchecked, from within a rule. It must fill a buffer of its own."""
         assert out is None
-        self._draft.append(node := Node(operation, [*arguments], Tensor.new(shape, dtype), 0))
+        self._draft.append(node := Node(operation, [*arguments], Tensor.new(shape, dtype)))
         return node.out
+
+    def relocate(self, node: Node, destination: Tensor) -> bool:
+        """Let a call write to a part of a later buffer, if its readers can follow it there."""
+        if not self._redirect(node, destination):
+            return False
+        node.out = destination
+        self._unsteady.add(destination.storage)
+        return True
+
+    def _known(self, x: Any) -> Any:
+        """A constant that was made a tensor for sizes to slice is an array again if none does."""
+        source = x.storage.source if isinstance(x, Tensor) else None
+        if source is None or source.sizes or is_symbolic(*x.shape, *x.strides, x.offset):
+            return x
+        array = source.function()
+        return restrided(array, x.shape, x.strides, x.offset) if self.is_constant(array) else x
+
+    def _try(self, rule: Rule, node: Node) -> Array | None:
+        try:
+            return None if 0 in node.shape else rule(self, node)
+        except NoSuchView:
+            return None
 
     def _commit(self, old: Node, result: Array) -> bool:
         if result.dtype != old.dtype:
@@ -169,7 +201,7 @@ class Rewriter:
         if not self._retarget(old, result) and not self._redirect(old, result):
             if old.is_effect or (old.operation == "copy" and not self._draft):
                 return False
-            self._draft.append(Node("copy", [result], old.out, 0))
+            self._draft.append(Node("copy", [result], old.out))
         for node in self._draft:
             node.is_effect = old.is_effect and node is self._draft[-1]
             node.epoch = old.epoch - old.is_effect + node.is_effect
@@ -185,12 +217,11 @@ class Rewriter:
         if not self._draft or not is_whole(result) or not is_dense(old.out):
             return False
         last = self._draft[-1]
-        if result.storage is not last.out.storage or result.size != old.out.size:
+        if result.storage is not last.out.storage or not same(result.size, old.out.size):
             return False
         if last.operation != old.operation and any(overlap(x, old.out) for x in last.operands):
             return False
-        same_shape, strides = last.shape == old.shape, dense_strides(last.shape, old.dtype.itemsize)
-        last.out = old.out if same_shape else restrided(old.out, last.shape, strides)
+        last.out = old.out if same(last.shape, old.shape) else old.out.reshape(last.shape)
         return True
 
     def _redirect(self, old: Node, result: Array) -> bool:
@@ -200,11 +231,14 @@ class Rewriter:
         readers = self._readers[old.out.storage]
         if not self.is_steady(result) and any(node.epoch != old.epoch for node, _ in readers):
             return False
-        views = [through(view, old.out, result) for _, view in self.readers(old.out)]
-        if any(view is None for view in views):
+        try:
+            views = [
+                broadcast_to(through(x, old.out, result), x.shape) for _, x in self.readers(old.out)
+            ]
+        except NoSuchView:
             return False
         for (node, place), view in zip(readers, views, strict=True):
-            node.arguments[place] = broadcast_to(view, node.arguments[place].shape)
+            node.arguments[place] = view
             if isinstance(result, Tensor):
                 self._readers[result.storage][node, place] = None
         readers.clear()
@@ -241,4 +275,4 @@ def _owner(array: np.ndarray) -> int:
 
 def _has_kernel(node: Node) -> bool:
     """A rewrite is no gain if it takes work from a backend and gives it to NumPy."""
-    return current_route().choose(node.call) is not FALLBACK
+    return backend_of(node.call) is not FALLBACK
