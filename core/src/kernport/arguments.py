@@ -104,7 +104,7 @@ def check_axes(name: str, array: Any, *axes: str) -> None:
 
 def broadcast(*shapes: Shape) -> Shape:
     """Unlike `np.broadcast_shapes`, it keeps symbolic sizes, and asks little about them."""
-    result = list(max(shapes, key=len))
+    result = [1] * max(map(len, shapes))
     for shape in shapes:
         for axis, size in enumerate(shape, len(result) - len(shape)):
             if _is_plain_one(result[axis]):

@@ -33,6 +33,9 @@ class Recording(ABC):
     def replay(self) -> None:
         """Run everything captured, in order."""
 
+    def share(self, scratch: list[Any]) -> None:  # noqa: B027
+        """Offers a list in which to keep temporary memory. No two that share one run at once."""
+
     def relocatable(self, arguments: Sequence[Any]) -> Callable[[tuple[Any, ...]], None] | None:
         """A replay that takes other host arrays, of the same layouts, in the places of these.
 

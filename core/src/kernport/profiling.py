@@ -47,9 +47,9 @@ def work_of(call: Call) -> Work:
         return Work(
             sizes[0] + written + sum(sizes[1:3]) * keys / k.shape[2], (q.size + results) * seen
         )
-    if name == "conv2d":
+    if name in ("conv2d", "conv2d_nhwc"):
         return Work(sum(sizes) + written, results * math.prod(call.arguments[1].shape[1:]))
-    if name.endswith("linear") or name in ("gemm", "gemv"):
+    if name in ("linear", "shared_linear", "expert_linear", "gemm", "gemv"):
         weights = [x for x in call.operands if isinstance(x, Weights)]
         integers = call.dtype.kind == "i" or any(FORMATS[w.format].block > 1 for w in weights)
         return Work(
@@ -77,7 +77,8 @@ class _Entry:
 class Profile:
     """Printing it gives a table. That first measures the roofs, which takes about a second."""
 
-    def __init__(self) -> None:
+    def __init__(self, by_label: bool = False) -> None:
+        self._by_label = by_label
         self._entries: defaultdict[tuple[str, Backend, str, bool], _Entry] = defaultdict(_Entry)
 
     def time(self, backend: Backend, call: Call, step: Callable[[], None]) -> None:
@@ -88,6 +89,8 @@ class Profile:
         formats = sorted({x.format for x in call.operands if isinstance(x, Weights)})
         away = common_device([*call.arguments, call.out]) is not backend.device
         label = " ".join([call.operation, *formats, *["(data moved)"] * away])
+        if self._by_label and call.label:
+            label = f"{call.label}: {label}"
         # Calls with much arithmetic to each byte meet another roof, so they are kept apart.
         entry = self._entries[label, backend, work.kind, work.products > 8 * work.nbytes]
         entry.calls, entry.seconds = entry.calls + 1, entry.seconds + seconds
@@ -123,10 +126,11 @@ class Profile:
 
 
 @contextmanager
-def profile() -> Iterator[Profile]:
+def profile(by_label: bool = False) -> Iterator[Profile]:
     """Within this thread or task, time each operation by itself, also inside graphs.
 
-    Planning, packing and compiling are not counted.
+    Planning, packing and compiling are not counted. `by_label` keeps apart the calls that a graph
+    has labelled differently.
     """
-    with routed(current_route().timed_by((result := Profile()).time)):
+    with routed(current_route().timed_by((result := Profile(by_label)).time)):
         yield result

@@ -3,55 +3,44 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
 from itertools import groupby
-from typing import Any
+from typing import Any, TypeAlias
 
 from kernport.arguments import is_aligned, is_dense
 from kernport.backend import Backend, Recording
 from kernport.calls import ARRAY_TYPES, IN_PLACE, Call
 from kernport.devices import device_of
 from kernport.dispatch import run
-from kernport.routing import Route, Timer, current_route
+from kernport.routing import Route, current_route
+
+#: The temporary memory of each backend, for programs that never run at the same time.
+Scratch: TypeAlias = dict[Backend, list[Any]]
 
 
 class Program:
     """Calls bound to their arrays and backends, to be run again as the arrays' contents change.
 
-    Neighbouring recordable calls on one backend become one step. Any other is a step of its own.
+    Neighbouring recordable calls on one backend become one step. Any other is a step of its own,
+    and so is every call while a profile is being taken.
     """
 
-    def __init__(self, calls: Iterable[Call]) -> None:
+    def __init__(self, calls: Iterable[Call], scratch: Scratch | None = None) -> None:
         route = current_route()
         bound = _bind(route, calls)
-        self.steps: list[Callable[[], None]] = []
-        self.recordings: list[Recording] = []
-        groups = groupby(bound, lambda pair: (_recorder(*pair), route.timer and id(pair)))
-        for (recorder, _), group in groups:
-            pairs = list(group)
-            if recorder is None:
-                steps = [
-                    partial(run, each, call.operation, call.arguments, call.out)
-                    for each, call in pairs
-                ]
-                self._add(steps, pairs[0], route.timer)
-                continue
-            recording = recorder.recording()
-            for _, call in pairs:
-                method = getattr(recorder, call.operation)
-                recording.capture(partial(method, *call.arguments, out=call.out))
-            self.recordings += [] if route.timer else [recording]
-            self._add([recording.replay], pairs[0], route.timer)
+        self.steps: list[Callable[[], None]] = (
+            [partial(route.timer, *pair, *_steps([pair], scratch)) for pair in bound]
+            if route.timer
+            else [*_steps(bound, scratch)]
+        )
 
-    def _add(
-        self, steps: Sequence[Callable[[], None]], first: tuple[Backend, Call], timer: Timer | None
-    ) -> None:
-        """With a timer, each call is a group of its own."""
-        self.steps += [partial(timer, *first, step) if timer else step for step in steps]
+    @property
+    def recordings(self) -> list[Recording]:
+        owners = (getattr(step, "__self__", None) for step in self.steps)
+        return [owner for owner in owners if isinstance(owner, Recording)]
 
     def relocatable(self, arguments: Sequence[Any]) -> Callable[[tuple[Any, ...]], None] | None:
         """As `Recording.relocatable`, if the whole program is one recording."""
-        if len(self.steps) != 1 or not self.recordings:
-            return None
-        return self.recordings[0].relocatable(arguments)
+        whole = len(self.steps) == len(self.recordings) == 1
+        return self.recordings[0].relocatable(arguments) if whole else None
 
     def run(self) -> None:
         for step in self.steps:
@@ -60,16 +49,33 @@ class Program:
 
 def _bind(route: Route, calls: Iterable[Call]) -> Iterator[tuple[Backend, Call]]:
     """Each call with its backend. One that cannot write to a transposed `out` gets a copy."""
-    scratch = cache(lambda device, shape, dtype: device.empty(shape, dtype))
+    stand_in = cache(lambda device, shape, dtype: device.empty(shape, dtype))
     for call in (each for each in calls if 0 not in each.shape):
         backend = route.choose(call)
         takes_any = call.operation in IN_PLACE or call.operation in backend.writes_transposed
         if takes_any or is_dense(call.out) or not is_aligned(call.out):
             yield backend, call
             continue
-        dense = scratch(device_of(call.out), call.shape, call.dtype)
+        dense = stand_in(device_of(call.out), call.shape, call.dtype)
         yield backend, call._replace(out=dense)
         yield route.choose(copy := call._replace(operation="copy", arguments=(dense,))), copy
+
+
+def _steps(
+    bound: Iterable[tuple[Backend, Call]], scratch: Scratch | None
+) -> Iterator[Callable[[], None]]:
+    for recorder, group in groupby(bound, lambda pair: _recorder(*pair)):
+        if recorder is None:
+            for backend, call in group:
+                yield partial(run, backend, call.operation, call.arguments, call.out)
+            continue
+        recording = recorder.recording()
+        if scratch is not None:
+            recording.share(scratch.setdefault(recorder, []))
+        for _, call in group:
+            method = getattr(recorder, call.operation)
+            recording.capture(partial(method, *call.arguments, out=call.out))
+        yield recording.replay
 
 
 def _recorder(backend: Backend, call: Call) -> Backend | None:

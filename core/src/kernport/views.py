@@ -12,8 +12,6 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from kernport.dtypes import DType
 from kernport.errors import InvalidArgument, OutOfRange, ShapeError, Unsupported
-from kernport.expressions import Expression
-from kernport.primitives import PRIMITIVES
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -57,7 +55,7 @@ def reshaped_strides(shape: Shape, strides: Shape, target: Shape, itemsize: int)
 class View(NDArrayOperatorsMixin):
     """A strided window on some storage: the base of device arrays and traced tensors.
 
-    Strides and the offset count bytes. Operators are kernport's elementwise operations.
+    Strides and the offset count bytes. Operators are kernport's operations.
     """
 
     storage: Any
@@ -85,6 +83,10 @@ class View(NDArrayOperatorsMixin):
     @property
     def T(self) -> Self:  # noqa: N802
         return self.transpose()
+
+    @property
+    def mT(self) -> Self:  # noqa: N802
+        return self.swapaxes(-1, -2)
 
     def transpose(self, *axes: int | Sequence[int]) -> Self:
         order = [self._axis(axis) for axis in _unpack(axes)] or [*reversed(range(self.ndim))]
@@ -163,15 +165,18 @@ class View(NDArrayOperatorsMixin):
         return self.shape[0]
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        from kernport import elementwise
+        from kernport.operations.ufuncs import operation_for
 
         (out,) = options.pop("out", [None])
-        if ufunc.__name__ not in PRIMITIVES or method != "__call__" or options:
-            raise Unsupported(f"numpy.{ufunc.__name__} cannot be applied to {self!r}")
-        expression = Expression(ufunc.__name__, *map(Expression.input, range(len(inputs))))
-        return elementwise(
-            expression, *inputs, out=None if getattr(out, "is_scalar", False) else out
-        )
+        if method != "__call__" or options or (ufunc.signature and ufunc is not np.matmul):
+            raise Unsupported(f"numpy.{ufunc.__name__} cannot be applied so to {self!r}")
+        out = None if getattr(out, "is_scalar", False) else out
+        if operation := operation_for(ufunc, inputs):
+            return operation(*inputs, out=out)
+        return self._other_ufunc(ufunc, inputs, out)
+
+    def _other_ufunc(self, ufunc: np.ufunc, inputs: Sequence[Any], out: Any) -> Any:
+        raise Unsupported(f"numpy.{ufunc.__name__} cannot be applied to {self!r}")
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.dtype}, {self.shape})"

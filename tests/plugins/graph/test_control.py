@@ -3,6 +3,8 @@ import pytest
 
 import kernport as kp
 from kernport_graph import TensorList, cond, host_call, jit, labelled, while_loop
+from tests.core.stand_in import StandIn
+from tests.core.test_profiling import rows_of
 from tests.helpers import normal
 from tests.plugins.graph.test_jit import counted
 
@@ -173,5 +175,62 @@ def test_labels_show_in_errors_printing_and_profiles():
     with kp.using("fallback"), kp.profile() as profile:
         function(np.ones(2), np.ones(2))
         text = str(function.graph(np.ones(2), np.ones(2)))
-    assert "host sort" in [row["operation"] for row in profile.rows()]
+    assert "host sort" in rows_of(profile)
     assert all(part in text for part in ("# fallback  outer/inner", "then():", "host sort(t0)"))
+
+
+def test_an_error_in_a_replay_names_its_call():
+    @jit
+    def function(x, near, far):
+        for name, indices in ("near", near), ("far", far), ("last", near):
+            with labelled(name):
+                x = x[indices]
+        return x
+
+    arguments = normal(4, 3), np.array([1, 0])
+    with pytest.raises(kp.OutOfRange, match=r"^far: "):
+        function(*arguments, np.array([0, 2]))
+    with kp.profile(by_label=True) as profile:
+        assert (function(*arguments, np.array([0, 1])) == normal(4, 3)[:2]).all()
+    assert "far: gather_rows" in rows_of(profile)
+
+
+def test_a_loop_works_on_one_copy_of_its_state():
+    def function(cache, turns):
+        def body(state):
+            at, cache = state
+            kp.scatter_rows(cache[at][None] * 2, at[None] + 1, out=cache)
+            return at + 1, cache
+
+        return while_loop(lambda state: state[0] < turns, body, (0, cache))[1]
+
+    agree(function, *[(normal(5, 1 << 12), n) for n in (2, 4, 0)], traces=1)
+    with pytest.raises(kp.InvalidArgument, match="same structure"):
+        jit(lambda x: while_loop(lambda _: x[0] > 0, lambda s: (s, s), x))(np.ones(1))
+
+
+def test_nested_loops_with_sizes_that_vary():
+    def function(x, turns):
+        def outer(state):
+            turn, total, rows = state
+            inner = while_loop(lambda s: s[0] <= turn, lambda s: (s[0] + 1, s[1] + x), (0, total))
+            rows.append(inner[1] / x.shape[0])
+            return turn + 1, inner[1] * 0.5, rows
+
+        return while_loop(lambda s: s[0] < turns, outer, (0, x, TensorList()))[2].stack(1) + 1
+
+    calls = [(normal(n), turns) for n, turns in [(3, 2), (6, 4), (2, 5)]]
+    agree(function, *calls, traces=1, varying={"x": {0: "n"}})
+
+
+def test_nodes_run_on_a_device():
+    def function(x):
+        items = TensorList([x])
+        y = while_loop(lambda y: kp.sum(y) < 50, lambda y: host_call(np.sort, y * 2), abs(x))
+        items.append(cond(kp.max(x) > 0, lambda: y + 1, lambda: y))
+        return items.stack()
+
+    with kp.using(backend := StandIn()):
+        found = jit(function)(kp.to_device(normal(6), backend.device))
+    assert found.device is backend.device
+    np.testing.assert_allclose(np.asarray(found), function(normal(6)), rtol=1e-6)

@@ -118,10 +118,10 @@ def decoder():
 def test_a_new_length_records_only_the_calls_that_depend_on_it(monkeypatch):
     recorded = []
 
-    def spy(calls):
+    def spy(calls, scratch):
         calls = list(calls)
         recorded.extend(call.operation for call in calls)
-        return Program(calls)
+        return Program(calls, scratch)
 
     monkeypatch.setattr(stretches, "Program", spy)
     (fast, slow), x, past = decoder(), normal(1, 1, 64), [normal(1, 4, 2, 16)] * 2

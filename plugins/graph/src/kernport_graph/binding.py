@@ -39,9 +39,10 @@ class Binder:
         self._constants, self._sizes, self._homes = constants, sizes, homes
         self._derived: dict[Buffer, Home] = {}
 
-    def with_homes(self, homes: Mapping[Buffer, Home]) -> "Binder":
+    def lending(self, arrays: Mapping[Buffer, kp.Array]) -> "Binder":
+        """The same, with some more buffers in dense arrays."""
         binder = Binder(self._constants, self._sizes, self._homes)
-        binder._derived = self._derived | dict(homes)
+        binder._derived = self._derived | {key: home_of(x) for key, x in arrays.items()}
         return binder
 
     def call(self, call: kp.Call) -> kp.Call:
@@ -108,7 +109,7 @@ def match(tensors: Sequence[Tensor], arrays: Sequence[Any], scope: Scope, sizes:
         if array.dtype != tensor.dtype or array.ndim != len(tensor.shape):
             return False
         for size, found in zip(tensor.shape, array.shape, strict=True):
-            if type(size) is Size:
+            if isinstance(size, Size):
                 if (symbol := scope.axes.get(size.terms)) is not None:
                     sizes.setdefault(symbol, found)
                 size = sizes[size.terms]

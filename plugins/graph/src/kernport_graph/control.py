@@ -5,9 +5,10 @@ node is run on the trace's example arguments, and the body gets a variant for ea
 that it meets. A later run that finds none to fit makes the whole function be traced again.
 """
 
+from abc import abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -34,36 +35,36 @@ class _Body:
         self.inputs: list[Any] = []
         self._structure = trees.flatten((tree, {}), self.inputs)
         self._open: tuple[Callable[..., Any], Tracer] | None = function, parent
+        self._untried: list[Variant] = []
         #: For each input, the axes that have been seen to change.
         self.varying: list[dict[int, str]] = [{} for _ in self.inputs]
         with suppress(NoValues, Exception):  # An error comes again if the body is ever run.
             self._add(self.inputs, None)
 
     def run(self, arrays: list[Any], sizes: Values, captured: Captured) -> tuple[Hashable, Any]:
-        try:
-            self._protect()
-            variant, outputs, _ = run_any(self.variants, arrays, sizes, captured)
-        except Misfit:
-            if not self._open:
-                raise
-            self._add(self._generalized(arrays, sizes), arrays)
-            self._protect()
-            variant, outputs, _ = run_any(self.variants, arrays, sizes, captured)
-        return variant.result, outputs
+        with suppress(Misfit):
+            return self._run(self.variants, arrays, sizes, captured)
+        if not self._open:
+            raise Misfit
+        self._add(self._generalized(arrays, sizes), arrays)
+        return self._run(self.variants[:1], arrays, sizes, captured)
 
     def close(self) -> None:
         self._open = None
+
+    def _run(self, variants: list[Variant], *arguments: Any) -> tuple[Hashable, Any]:
+        while self._open and self._untried:
+            variant = self._untried.pop()
+            self._open[1].protect(variant.graph, variant.captured)
+        variant, outputs, _ = run_any(variants, *arguments)
+        return variant.result, outputs
 
     def _add(self, like: Sequence[Any], examples: list[Any] | None) -> None:
         assert self._open
         function, parent = self._open
         variant = Variant(function, self._structure, like, self.varying, examples, parent)
         self.variants.insert(0, variant)
-        self._unprotected = variant
-
-    def _protect(self) -> None:
-        if self._open and (variant := vars(self).pop("_unprotected", None)):
-            self._open[1].protect(variant.graph, len(variant.captured))
+        self._untried.append(variant)
 
     def _generalized(self, arrays: list[Any], sizes: Values) -> list[Any]:
         """Tensors like these arrays, which keep the inputs' sizes where those have not changed."""
@@ -109,8 +110,8 @@ class _Control(Node):
         captured = dict(zip(self._captured, arrays[split:], strict=True))
         return self.drive(arrays[:split], sizes, captured)
 
-    def drive(self, given: list[Any], sizes: Values, captured: Captured) -> list[Any]:
-        raise NotImplementedError
+    @abstractmethod
+    def drive(self, given: list[Any], sizes: Values, captured: Captured) -> list[Any]: ...
 
     def add_open(self, name: str, tracer: Tracer, given: list[Any], known: Any) -> Any:
         frame = tracer.examples()
@@ -121,7 +122,7 @@ class _Control(Node):
         return trees.rebuild(self.result, iter(out))
 
     def add_certain(self, name: str, tracer: Tracer, given: list[Any], like: Sequence[Any]) -> Any:
-        out = [tracer.new(shape, dtype) for shape, dtype in like]
+        out = [tracer.new(each.shape, each.dtype) for each in like]
         tracer.add(name, self, self.close(given), out)
         return trees.rebuild(self.result, iter(out))
 
@@ -140,7 +141,10 @@ class Loop(_Control):
         going, *state = given
         state = [array.copy() for array in state]
         while going:
-            _, (going, *state) = self._parts[0].run(state, sizes, captured)
+            structure, outputs = self._parts[0].run(state, sizes, captured)
+            # What a turn hands on as it came, such as a cache that it wrote to, stays in place.
+            going, *changed = trees.rebuild(structure, iter(outputs))
+            state = [old if new is None else new for old, new in zip(state, changed, strict=True)]
         return state
 
 
@@ -160,20 +164,18 @@ def cond(
         return branch(then if predicate else otherwise)()
     parts = _Body("then", branch(then), (), tracer), _Body("else", branch(otherwise), (), tracer)
     node, traced = Cond(*parts), [each for body in parts for each in body.variants]
-    alike = len(traced) == 2 and traced[0].result == traced[1].result
-    alike = alike and traced[0].dtypes == traced[1].dtypes
+    if len(traced) < 2 or traced[0].result != traced[1].result:
+        return node.add_open("if", tracer, [predicate], lambda at, axis: None)
+    first, second = (each.results for each in traced)
+    if all(map(_same_type, first, second)):
+        node.result = traced[0].result
+        return node.add_certain("if", tracer, [predicate], first)
 
     def known(at: int, axis: int) -> Any:
-        if not alike or len(traced[0].shapes[at]) != len(traced[1].shapes[at]):
-            return None
-        first, second = (each.shapes[at][axis] for each in traced)
-        return first if same(first, second) else None
+        left, right = first[at].shape, second[at].shape
+        return left[axis] if len(left) == len(right) and same(left[axis], right[axis]) else None
 
-    if not alike or not same(*(tuple(each.shapes) for each in traced)):
-        return node.add_open("if", tracer, [predicate], known)
-    node.result = traced[0].result
-    like = [*zip(traced[0].shapes, traced[0].dtypes, strict=True)]
-    return node.add_certain("if", tracer, [predicate], like)
+    return node.add_open("if", tracer, [predicate], known)
 
 
 def while_loop(
@@ -197,17 +199,31 @@ def while_loop(
         following, results = _with_arrays(body(trees.rebuild(structure, iter(given)))), list[Any]()
         if trees.flatten(following, results) != structure:
             raise kp.InvalidArgument("a loop's body must return a state of the same structure")
-        return [_with_arrays(_truth(condition(following))), *results]
+        changed = [None if new is old else new for new, old in zip(results, given, strict=True)]
+        return [_with_arrays(_truth(condition(following))), *changed]
 
-    going = _with_arrays(_truth(condition(state)))
+    def keeps_shapes(variant: Variant) -> bool:
+        _, *results = trees.rebuild(variant.result, iter(variant.results))
+        pairs = zip(results, arrays, strict=True)
+        return all(new is None or _same_type(new, old) for new, old in pairs)
+
+    given = [_with_arrays(_truth(condition(state))), *arrays]
     part = _Body("body", turn, tuple(arrays), tracer)
-    node, like = Loop(part), [(array.shape, array.dtype) for array in arrays]
+    node = Loop(part)
     node.result = structure
-    for variant in part.variants:
-        shapes, dtypes = tuple(variant.shapes[1:]), variant.dtypes[1:]
-        if same(shapes, tuple(x.shape for x in arrays)) and dtypes == [x.dtype for x in arrays]:
-            return node.add_certain("while", tracer, [going, *arrays], like)  # type: ignore[no-any-return]
-    return node.add_open("while", tracer, [going, *arrays], lambda at, axis: None)  # type: ignore[no-any-return]
+    if any(map(keeps_shapes, part.variants)):
+        return cast(State, node.add_certain("while", tracer, given, arrays))
+
+    def known(at: int, axis: int) -> Any:
+        return (
+            None if axis in part.varying[at] or axis >= arrays[at].ndim else arrays[at].shape[axis]
+        )
+
+    return cast(State, node.add_open("while", tracer, given, known))
+
+
+def _same_type(left: kp.Array, right: kp.Array) -> bool:
+    return left.dtype == right.dtype and same(left.shape, right.shape)
 
 
 def _truth(value: Any) -> Any:

@@ -1,8 +1,8 @@
 """A graph bound to memory and recorded, ready to replay."""
 
-import threading
 from collections.abc import Hashable, Sequence
 from functools import cached_property
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +10,10 @@ import numpy as np
 import kernport as kp
 from kernport.arguments import check_writable, is_dense, overlap
 from kernport.devices import common_device, device_of, transfer
-from kernport.program import Program
+from kernport.program import Program, Scratch
 from kernport_graph.binding import Binder, Constants, dense, home_of, symbols_of
 from kernport_graph.graph import Buffer, Graph, Tensor, buffers, reads, writes
+from kernport_graph.labels import naming
 from kernport_graph.memory import plan_memory
 from kernport_graph.sizes import Size, Symbol, Values, same
 from kernport_graph.stretches import Step, Stretch, cut
@@ -31,7 +32,7 @@ class _Fit(NamedTuple):
     slots: dict[int, kp.Array]
     steps: list[Step]
     #: None for an output in a lent buffer.
-    outputs: list[kp.Array | None]
+    outputs: list[kp.Array]
 
 
 class Executable:
@@ -59,22 +60,22 @@ class Executable:
 
         written = graph.written()
         self._written = [i for i, tensor in enumerate(graph.inputs) if tensor.storage in written]
+        self._repeatable = not self._written and not changing
         self._depends = [symbols_of(*call.arguments, call.out) for call in graph.calls]
         self._symbols = [*symbols_of(*graph.inputs, *graph.outputs).union(*self._depends)]
         used = [*buffers(*graph.inputs, *graph.outputs)]
         used += [buffer for call in graph.calls for buffer in (*reads(call), *writes(call))]
         self._derived = {buffer for buffer in used if buffer.source}
         self._room = {each: sizes.of(each.nbytes) for each in used if not each.source}
-        self._elastic = [buffer for buffer in self._room if type(buffer.nbytes) is Size]
+        self._elastic = [buffer for buffer in self._room if isinstance(buffer.nbytes, Size)]
         self._grown: set[Buffer] = set()
-        self._first = {symbol: sizes[symbol] for symbol in self._symbols}
+        self._first = sizes
         self._moving: set[Symbol] = set()
 
         self._fits: dict[tuple[int, ...], _Fit] = {}
         self._stretches: list[Stretch] = []
-        self._addresses, self._held = self._addresses_of(arrays), self._to_hold(arrays)
-        self._plan()
-        self._binder = self._binder_for(sizes)
+        self._scratch: Scratch = {}
+        self.follow(arrays)
 
     @cached_property
     def calls(self) -> list[kp.Call]:
@@ -99,28 +100,41 @@ class Executable:
 
     def serves(self, arrays: Sequence[kp.Array]) -> bool:
         """Whether the arguments that it holds are still where they were."""
-        return self._addresses_of(arrays) == self._addresses
+        return not self._written or self._addresses_of(arrays) == self._addresses
 
-    def run(self, arrays: Sequence[kp.Array], sizes: Values, served: bool = False) -> list[Any]:
-        """The outputs, as new arrays."""
-        if not served and not self.serves(arrays):
-            self._follow(arrays)
-        key = tuple([sizes[symbol] for symbol in self._symbols])
+    def follow(self, arrays: Sequence[kp.Array]) -> None:
+        """Hold these arguments from now on."""
+        self._addresses = self._addresses_of(arrays)
+        held = compress(self._written, self._addresses)
+        self._held = {self.graph.inputs[at].storage: home_of(arrays[at]) for at in held}
+        self._plan()
+
+    def run(self, arrays: Sequence[kp.Array], sizes: Values | None = None) -> list[Any]:
+        """The outputs, as new arrays, for arguments that it serves."""
+        sizes = self._first if sizes is None else sizes
+        key = tuple(map(sizes.__getitem__, self._symbols))
         _, slots, steps, outputs = fit = self._fits.get(key) or self._fit(key, sizes)
         for index, slot in slots.items():
             _assign(arrays[index], slot)
-        lent = {buffer: dense(arrays[index]) for index, buffer in self._lent_inputs}
+        lent = {}
+        for index, buffer in self._lent_inputs:
+            lent[buffer] = dense(arrays[index])
         for buffer in self._lent_results:
             lent[buffer] = kp.HOST.allocate(sizes.of(buffer.nbytes))
-        for step in steps:
-            step(lent)
+        try:
+            for step in steps:
+                step(lent)
+        except kp.KernportError:
+            if self._repeatable and any(self.labels):
+                self._blame(fit, arrays, lent)
+            raise
         for index in self._written:
             if index in slots:
                 _assign(slots[index], arrays[index])
         return self._hand_over(fit, lent) if lent else [output.copy() for output in outputs]
 
     def _hand_over(self, fit: _Fit, lent: dict[Buffer, kp.Array]) -> list[kp.Array]:
-        binder = fit.binder.with_homes({buffer: (array, 0) for buffer, array in lent.items()})
+        binder = fit.binder.lending(lent)
         unclaimed, results = set(self._lent_results), []
         for tensor, array in zip(self.graph.outputs, fit.outputs, strict=True):
             result = binder.value(tensor) if array is None else array
@@ -133,17 +147,19 @@ class Executable:
         return results
 
     def _fit(self, key: tuple[int, ...], sizes: Values) -> _Fit:
-        moved = {symbol for symbol, value in self._first.items() if sizes[symbol] != value}
+        moved = {symbol for symbol in self._symbols if sizes[symbol] != self._first[symbol]}
         if not moved <= self._moving:
             self._moving |= moved
             self._forget()
         if self._grow(sizes):
             self._plan()
         if not self._stretches:
-            self._stretches = cut(self.graph.calls, self._depends, self._moving, self._lent)
+            self._stretches = cut(
+                self.graph.calls, self._depends, self._moving, self._lent, self._scratch
+            )
         if len(self._fits) >= MAX_FITS:
             del self._fits[next(iter(self._fits))]
-        binder = self._binder_for(sizes)
+        binder = Binder(self._constants, sizes, self._homes)
         inputs = enumerate(self.graph.inputs)
         self._fits[key] = _Fit(
             binder,
@@ -188,18 +204,19 @@ class Executable:
 
     def _forget(self) -> None:
         self._fits, self._stretches = {}, []
-        vars(self).pop("_binder", None)
 
-    def _binder_for(self, sizes: Values) -> Binder:
-        return Binder(self._constants, sizes, self._homes)
+    @cached_property
+    def _binder(self) -> Binder:
+        return Binder(self._constants, self._first, self._homes)
 
-    def _follow(self, arrays: Sequence[kp.Array]) -> None:
-        self._addresses, self._held = self._addresses_of(arrays), self._to_hold(arrays)
-        self._plan()
-
-    def _to_hold(self, arrays: Sequence[kp.Array]) -> dict[Buffer, Any]:
-        pairs = zip(self._written, self._addresses_of(arrays), strict=True)
-        return {self.graph.inputs[at].storage: home_of(arrays[at]) for at, held in pairs if held}
+    def _blame(self, fit: _Fit, arrays: Sequence[kp.Array], lent: dict[Buffer, kp.Array]) -> None:
+        """A replay cannot say which call failed. Running them one by one raises with its label."""
+        for index, slot in fit.slots.items():
+            _assign(arrays[index], slot)
+        binder = fit.binder.lending(lent)
+        for call in self.graph.calls:
+            with naming(call.label):
+                Program([binder.call(call)], self._scratch).run()
 
     def _addresses_of(self, arrays: Sequence[kp.Array]) -> list[Hashable]:
         return [self._address(checked_target(arrays, index)) for index in self._written]
@@ -232,28 +249,3 @@ def checked_target(arrays: Sequence[kp.Array], index: int) -> kp.Array:
     if any(overlap(other, target) for at, other in enumerate(arrays) if at != index):
         raise kp.InvalidArgument("a jitted function writes to an argument that overlaps another")
     return target
-
-
-class Pool:
-    """Runs a graph of operations for any number of threads, each with an executable of its own."""
-
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
-        self._idle: list[Executable] = []
-        self._lock = threading.Lock()
-
-    def run(self, arrays: Sequence[kp.Array], sizes: Values) -> list[kp.Array]:
-        executable, served = self._take(arrays)
-        executable = executable or Executable(self.graph, arrays, sizes)
-        try:
-            return executable.run(arrays, sizes, served)
-        finally:
-            self._idle.append(executable)
-
-    def _take(self, arrays: Sequence[kp.Array]) -> tuple[Executable | None, bool]:
-        """Two callers may take turns, each with a KV cache, and neither is recorded again."""
-        with self._lock:
-            for index, executable in enumerate(self._idle):
-                if executable.serves(arrays):
-                    return self._idle.pop(index), True
-            return self._idle.pop(0) if len(self._idle) > 1 else None, False

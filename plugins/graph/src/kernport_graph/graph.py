@@ -42,6 +42,23 @@ class Tensor(View):
         buffer = Buffer(math.prod(shape) * dtype.itemsize, source)
         return cls(buffer, shape, dtype, dense_strides(shape, dtype.itemsize), 0)
 
+    def __getitem__(self, key: Any) -> Any:
+        if not isinstance(key, Tensor | np.ndarray) or not self.ndim:
+            return super().__getitem__(key)
+        rows = kp.gather_rows(self.reshape(self.shape[0], math.prod(self.shape[1:])), key)
+        return rows.reshape(key.shape + self.shape[1:])
+
+    def __array_function__(self, function: Any, _: Any, arguments: Any, options: Any) -> Any:
+        from kernport_graph.habits import FUNCTIONS
+
+        return FUNCTIONS.get(function, function.__wrapped__)(*arguments, **options)
+
+    def _other_ufunc(self, ufunc: np.ufunc, inputs: Sequence[Any], out: Any) -> Any:
+        from kernport_graph.habits import apply_on_host
+
+        result = apply_on_host(ufunc, inputs)
+        return result if out is None else kp.copy(result, out=out)
+
     def _refuse(self, *_: object, **__: object) -> NoReturn:
         raise kp.InvalidArgument(
             f"{self!r} has no values while it is traced; a jitted function can pass it only to "
@@ -72,8 +89,11 @@ class Node(ABC):
         """New, dense results for the call's other arguments."""
 
 
-class Misfit(Exception):
+class Misfit(kp.ShapeError):
     """A run has met shapes that its trace is not right for."""
+
+    def __init__(self, message: str = "a result's shape is not what it was in the trace") -> None:
+        super().__init__(message)
 
 
 @dataclass

@@ -9,6 +9,7 @@ import kernport as kp
 from kernport.backend import FALLBACK
 from kernport.devices import common_device, move
 from kernport.dispatch import intercepting
+from kernport.dtypes import is_real
 from kernport.routing import current_route
 from kernport_graph import trees
 from kernport_graph.graph import Misfit, Node, Tensor
@@ -41,7 +42,8 @@ class HostCall(Node):
             step()
         device = common_device(arrays)
         # The function may have returned an argument, or something that it keeps.
-        return [move(np.array(result, order="C"), device) for result in results]
+        copies = [np.array(result, order="C") for result in results]
+        return [move(each, device) if is_real(each.dtype) else each for each in copies]
 
 
 def host_call(

@@ -1,14 +1,16 @@
 """Lists of tensors whose length a loop or a branch decides."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 import kernport as kp
-from kernport.arguments import as_array, as_axis
+from kernport.arguments import as_array
 from kernport_graph.graph import Tensor
+from kernport_graph.habits import stack
 from kernport_graph.host import host_call
 from kernport_graph.tracing import current_tracer
 from kernport_graph.trees import Packed
@@ -35,7 +37,7 @@ class TensorList(Packed):
             raise kp.InvalidArgument(
                 "a list from outside cannot be appended to here; pass it in, and return it"
             )
-        self._recent.append(kp.copy(as_array("an item", item)[None])[0, ...])
+        self._recent.append(as_array("an item", item).copy())
 
     def copy(self) -> Self:
         result = type(self)()
@@ -78,10 +80,10 @@ class TensorList(Packed):
             return host_call(partial(TensorList._join, how=how, axis=axis), self, name=how)
         if not (items := self.items()):
             raise kp.InvalidArgument(f"an empty list has nothing to {how}")
-        if how == "stack":
-            axis = as_axis(axis, (*items[0].shape, 1))
-            items = [item.reshape((*item.shape[:axis], 1, *item.shape[axis:])) for item in items]
-        return kp.concat(items, axis)
+        if current_tracer() is None and all(type(item) is np.ndarray for item in items):
+            with suppress(ValueError, TypeError):  # It is quicker for many; ours name the fault.
+                return getattr(np, how)(items, axis)
+        return stack(items, axis) if how == "stack" else kp.concat(items, axis)
 
 
 def _link(earlier: Any, *items: Any) -> Any:

@@ -12,6 +12,7 @@ from kernport_graph.graph import Buffer, Graph, Tensor, node_of
 from kernport_graph.sizes import Examples, same
 
 _COMMENT_COLUMN = 60
+_LONGEST_FORMULA = 200
 
 
 def describe(graph: Graph) -> str:
@@ -46,6 +47,8 @@ class _Printer:
         return f"{text:{_COMMENT_COLUMN}}  # {backend}  {call.label}".rstrip()
 
     def _value(self, value: Any) -> str:
+        if isinstance(value, kp.Expression):
+            return _formula(value)
         if isinstance(value, Tensor):
             return self._tensor(value)
         if isinstance(value, kp.Weights):
@@ -66,6 +69,16 @@ class _Printer:
             return name
         dense = same(layouts[0][1:], (dense_strides(tensor.shape, tensor.dtype.itemsize), 0))
         return f"{name}.{'reshape' if dense else 'view'}{list(tensor.shape)}"
+
+
+def _formula(expression: kp.Expression) -> str:
+    """Nested, unless repeating its shared terms would make it long."""
+
+    def applied(name: str, *operands: str) -> str:
+        return f"{name}({', '.join(operands)})"[:_LONGEST_FORMULA]
+
+    text = expression.evaluate([f"x{index}" for index in range(expression.arity)], repr, applied)
+    return text if len(text) < _LONGEST_FORMULA else repr(expression)
 
 
 def _type(array: kp.Array) -> str:

@@ -12,9 +12,10 @@ import kernport as kp
 from kernport.arguments import is_dense
 from kernport.devices import device_of
 from kernport_graph.binding import contents, home_of, match, view
-from kernport_graph.executable import Pool, checked_target
+from kernport_graph.executable import checked_target
 from kernport_graph.graph import Buffer, Graph, Misfit, Tensor, buffers, node_of
 from kernport_graph.labels import naming
+from kernport_graph.pool import Pool
 from kernport_graph.sizes import Scope, Values
 
 #: The passes. They see one segment at a time, and so never a node.
@@ -46,7 +47,7 @@ class Undo:
         self._saved: list[tuple[kp.Array, kp.Array]] = []
 
     def save(self, arrays: Iterable[kp.Array]) -> None:
-        self._saved += [(array, array.copy()) for array in arrays]
+        self._saved += [(array, array.copy()) for array in arrays if _is_writable(array)]
 
     def restore(self) -> None:
         for array, saved in reversed(self._saved):
@@ -131,6 +132,10 @@ def runner_for(graph: Graph, improve: Improve) -> Runner | Pool:
 
 def may_misfit(call: kp.Call) -> bool:
     return bool((node := node_of(call)) and node.scope)
+
+
+def _is_writable(array: kp.Array) -> bool:
+    return isinstance(array, kp.DeviceArray) or bool(array.flags.writeable)
 
 
 def _result(output: Any, frame: Frame, claimed: set[Buffer]) -> kp.Array:

@@ -16,6 +16,7 @@ from numbers import Integral, Real
 from typing import Any, TypeAlias
 
 from kernport.dtypes import DType
+from kernport.errors import InvalidArgument
 from kernport.views import Symbolic, View
 
 #: A product of symbols in the order of their making, and a sum of multiples of such products.
@@ -75,7 +76,7 @@ class Values(dict[Symbol | Terms, int]):
         return value
 
     def unknown(self, symbol: Symbol) -> int:
-        raise KeyError(symbol.name)
+        raise InvalidArgument(f"the size {symbol.name} has no value outside the trace that made it")
 
     def of(self, value: Any) -> Any:
         """A size's value. Anything else stands for itself."""

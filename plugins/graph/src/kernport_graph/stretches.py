@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Any, TypeAlias
 
 import kernport as kp
-from kernport.program import Program
+from kernport.program import Program, Scratch
 from kernport_graph.binding import Binder
 from kernport_graph.graph import Buffer, reads, writes
 from kernport_graph.sizes import Symbol, Values
@@ -22,6 +22,7 @@ class Stretch:
     calls: list[kp.Call]
     symbols: list[Symbol]
     lent: list[Buffer]
+    scratch: Scratch
     _latest: tuple[list[int], Step] | None = None
 
     def step(self, binder: Binder, sizes: Values) -> Step:
@@ -32,22 +33,25 @@ class Stretch:
 
 
 def cut(
-    calls: Sequence[kp.Call], depends: Sequence[set[Symbol]], moving: set[Symbol], lent: set[Buffer]
+    calls: Sequence[kp.Call],
+    depends: Sequence[set[Symbol]],
+    moving: set[Symbol],
+    lent: set[Buffer],
+    scratch: Scratch,
 ) -> list[Stretch]:
     touched = [[each for each in (*reads(call), *writes(call)) if each in lent] for call in calls]
     stretches = []
     for _, run in groupby(range(len(calls)), lambda at: (depends[at] & moving, bool(touched[at]))):
         places = list(run)
         arrays = dict.fromkeys(buffer for at in places for buffer in touched[at])
-        stretches.append(
-            Stretch([calls[at] for at in places], [*depends[places[0]] & moving], [*arrays])
-        )
+        symbols = [*depends[places[0]] & moving]
+        stretches.append(Stretch([calls[at] for at in places], symbols, [*arrays], scratch))
     return stretches
 
 
 class _Fixed:
     def __init__(self, stretch: Stretch, binder: Binder) -> None:
-        self._program = Program(map(binder.call, stretch.calls))
+        self._program = Program(map(binder.call, stretch.calls), stretch.scratch)
 
     def __call__(self, _: Mapping[Buffer, kp.Array]) -> None:
         self._program.run()
@@ -62,7 +66,7 @@ class _Aimed:
 
     def __init__(self, stretch: Stretch, binder: Binder) -> None:
         self._calls, self._lent, self._binder = stretch.calls, stretch.lent, binder
-        self._runs = 0
+        self._scratch, self._runs = stretch.scratch, 0
         self._replay: Callable[[tuple[Any, ...]], None] | None = None
 
     def __call__(self, lent: Mapping[Buffer, kp.Array]) -> None:
@@ -71,12 +75,12 @@ class _Aimed:
         if self._runs == 2:
             # One array passed twice may be two arrays next time.
             stand_ins = [kp.HOST.allocate(array.nbytes) for array in arrays]
-            self._replay = self._record(stand_ins).relocatable(stand_ins)
+            self._replay = self._record(stand_ins, None).relocatable(stand_ins)
         if self._replay:
             self._replay(arrays)
         else:
-            self._record(arrays).run()
+            self._record(arrays, self._scratch).run()
 
-    def _record(self, arrays: Sequence[kp.Array]) -> Program:
-        homes = {buffer: (array, 0) for buffer, array in zip(self._lent, arrays, strict=True)}
-        return Program(map(self._binder.with_homes(homes).call, self._calls))
+    def _record(self, arrays: Sequence[kp.Array], scratch: Scratch | None) -> Program:
+        binder = self._binder.lending(dict(zip(self._lent, arrays, strict=True)))
+        return Program(map(binder.call, self._calls), scratch)

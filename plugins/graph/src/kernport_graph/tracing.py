@@ -13,7 +13,7 @@ from kernport_graph.graph import Buffer, Graph, Node, Tensor, buffers, node_call
 from kernport_graph.labels import current_label
 from kernport_graph.passes import Constants
 from kernport_graph.segments import Frame, Segments, Undo
-from kernport_graph.sizes import Examples, Scope
+from kernport_graph.sizes import Examples, Scope, example
 
 
 class NoValues(BaseException):
@@ -87,7 +87,7 @@ class Tracer:
         for at, result in enumerate(results):
             shape = [known(at, axis) for axis in range(result.ndim)]
             for axis, size in enumerate(result.shape):
-                if shape[axis] is None:
+                if example(shape[axis]) != size:
                     shape[axis] = scope.new(f"n{len(self.scopes)}_{len(scope.axes)}", size)
             out.append(self.new(tuple(shape), result.dtype))
         self.add(name, node, arguments, out)
@@ -110,9 +110,9 @@ class Tracer:
             Segments(pending.calls, {*self._frame.arrays}, {*self._wholes}).run(self._frame)
         return self._frame
 
-    def protect(self, graph: Graph, captures: int = 0) -> None:
+    def protect(self, graph: Graph, captured: Sequence[Tensor] = ()) -> None:
         """Prepare to undo what running a graph on the examples does to arrays from outside."""
-        self.check(graph.inputs[len(graph.inputs) - captures :])
+        self.check(captured)
         outside = graph.written().intersection(buffers(*self.graph.inputs))
         self._undo.save([*(self._frame.arrays[buffer] for buffer in outside), *graph.changing()])
 

@@ -35,8 +35,7 @@ class Variant:
         self.result = tracer.trace(function, structure)
         #: Tensors of the parent, which follow the parameters among the graph's inputs.
         self.captured = tracer.graph.inputs[len(self.parameters) :]
-        self.shapes = [output.shape for output in tracer.graph.outputs]
-        self.dtypes = [output.dtype for output in tracer.graph.outputs]
+        self.results = tracer.graph.outputs
         with hashing_by_form():
             self.runner = runner_for(tracer.graph, partial(optimize, constants=tracer.constants))
         self.graph = self.runner.graph

@@ -49,6 +49,7 @@ class Batch(kp.Recording):
         self._kept: list[Any] = []
         self._lent: list[kp.Array] = []
         self._spare: list[kp.Array] = []
+        self._shares = False
 
     def launch(self, kernel: Kernel, tasks: int, cost: float, *arguments: Any) -> None:
         """Append `kernel(task, *arguments)` for each task. `cost` is that of all of them."""
@@ -81,11 +82,16 @@ class Batch(kp.Recording):
         self.keep(constant)
         return address_of(constant) - address_of(origin)
 
+    def share(self, scratch: list[Any]) -> None:
+        self._spare, self._shares = scratch, True
+
     def temporary(self, shape: tuple[int, ...], dtype: Any) -> kp.Array:
         """Memory for the launches of the current operation. The next reuses it."""
         nbytes = math.prod(shape) * np.dtype(dtype).itemsize
         fitting = (index for index, block in enumerate(self._spare) if block.size >= nbytes)
         index = next(fitting, None)
+        if self._shares:  # Blocks that double stay few, however many sizes come.
+            nbytes = 1 << nbytes.bit_length()
         self._lent.append(kp.HOST.allocate(nbytes) if index is None else self._spare.pop(index))
         return np.ndarray(shape, dtype, self._lent[-1])
 
@@ -94,7 +100,7 @@ class Batch(kp.Recording):
         """Temporaries taken inside are free for reuse afterwards."""
         before = len(self._lent)
         yield
-        self._spare = sorted(self._spare + self._lent[before:], key=len)
+        self._spare[:] = sorted(self._spare + self._lent[before:], key=len)
         del self._lent[before:]
 
     def fuses(self, formula: Any, out: kp.Array) -> bool:

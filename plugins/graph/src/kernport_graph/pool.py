@@ -1,0 +1,34 @@
+"""Runs a graph of operations for any number of threads, each with an executable of its own."""
+
+import threading
+from collections.abc import Sequence
+
+import kernport as kp
+from kernport_graph.executable import Executable
+from kernport_graph.graph import Graph
+from kernport_graph.sizes import Values
+
+
+class Pool:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self._idle: list[Executable] = []
+        self._lock = threading.Lock()
+
+    def run(self, arrays: Sequence[kp.Array], sizes: Values) -> list[kp.Array]:
+        executable = self._take(arrays) or Executable(self.graph, arrays, sizes)
+        outputs = executable.run(arrays, sizes)
+        self._idle.append(executable)  # Not after an error, which may have left it half planned.
+        return outputs
+
+    def _take(self, arrays: Sequence[kp.Array]) -> Executable | None:
+        """Two callers may take turns, each with a KV cache, and neither is recorded again."""
+        with self._lock:
+            for index, executable in enumerate(self._idle):
+                if executable.serves(arrays):
+                    return self._idle.pop(index)
+            if len(self._idle) < 2:
+                return None
+            executable = self._idle.pop(0)
+        executable.follow(arrays)
+        return executable
