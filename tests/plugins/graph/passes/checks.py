@@ -3,8 +3,8 @@
 import numpy as np
 
 from kernport_graph import trees
-from kernport_graph.executable import Pool
 from kernport_graph.passes import PASSES, optimize
+from kernport_graph.pool import Pool
 from kernport_graph.sizes import Values
 from kernport_graph.tracing import trace
 from tests.helpers import nmse, normal
