@@ -7,6 +7,7 @@ from pydoc_data.topics import topics
 import numpy as np
 import pytest
 
+from benchmarks import random_model
 from kernport_llm import Model, runner
 from tests import llama_cpp
 from tests.helpers import run
@@ -149,3 +150,15 @@ def test_the_real_gpt_2():
 
     answer = list(model.generate_ids(ids[:32], max_tokens=16, temperature=0, ignore_eos=True))
     assert answer == peer_logits(peer, ids[:32] + answer)[31:-1].argmax(-1).tolist()
+
+
+@pytest.mark.parametrize("name", random_model.SHAPES)
+def test_the_models_for_timing_mean_the_same_to_both(name, tmp_path):
+    shape = random_model.SHAPES[name]
+    layers = shape.layers if shape.architecture == "baichuan" else 6
+    small = {"width": 2 * shape.head_width, "heads": 2, "kv_heads": 2, "vocabulary": 320}
+    inner = shape.keys.get("expert_feed_forward_length", 64)
+    random_model.write(replace(shape, layers=layers, inner=inner, **small), tmp_path / "a.gguf")
+    ours = Model.load(tmp_path / "a.gguf").logits(IDS[:4])
+    # Each rounds activations to int8 in its own way.
+    assert nmse(ours, llama_cpp.logits(tmp_path / "a.gguf", IDS[:4])) < 1e-2
