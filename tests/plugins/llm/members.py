@@ -177,7 +177,14 @@ _YARN_KEYS = {
 
 llama = Member()
 mistral = _family("mistral", "Mistral", "llama", settings={"sliding_window": None})
-qwen2 = _family("qwen2", "Qwen2", biased="[qkv]_proj", settings={"sliding_window": 8})
+qwen2 = _family(
+    "qwen2",
+    "Qwen2",
+    biased="[qkv]_proj",
+    # Real files have both, and neither has any effect.
+    settings={"sliding_window": 8},
+    keys={"use_parallel_residual": True},
+)
 qwen3 = _family("qwen3", "Qwen3", norms=_HEAD_NORMS, head_width=32)
 qwen3moe = _family(
     "qwen3_moe",

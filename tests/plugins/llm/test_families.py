@@ -17,6 +17,7 @@ from kernport_llm import Model, runner
 from kernport_llm.config import Design
 from kernport_llm.families import Family, families
 from kernport_llm.files import open_checkpoint
+from tests.core.stand_in import StandIn
 from tests.plugins.llm import members
 from tests.plugins.llm.members import FAMILIES, OPTIONS, WINDOWS
 from tests.plugins.llm.tiny import Tiny, nmse
@@ -62,13 +63,12 @@ def test_decoding_is_one_native_call_and_follows_the_logits(name, tmp_path):
     assert found == model.logits(IDS[:20] + found)[19:-1].argmax(-1).tolist()
 
 
-@pytest.mark.parametrize("name", SHALLOW)
+@pytest.mark.parametrize("name", [*SHALLOW, "baichuan 7B"])
 def test_tied_and_untied_embeddings(name, write):
-    tied = replace(FAMILIES[name], tied=True)
-    untied = replace(tied, tied=False)
+    member = FAMILIES[name]
     tied, untied = (
-        replace(each, settings=each.settings | {"tie_word_embeddings": each.tied})
-        for each in (tied, untied)
+        replace(member, tied=each, settings=member.settings | {"tie_word_embeddings": each})
+        for each in (True, False)
     )
     expected = Model.load(write(tied)).logits(IDS)
     doubled = 2 * tied.plain_weights["model.embed_tokens.weight"]
@@ -80,11 +80,10 @@ def test_tied_and_untied_embeddings(name, write):
 @pytest.mark.parametrize("tied", [True, False], ids=["tied", "untied"])
 @pytest.mark.parametrize("name", FAMILIES)
 def test_awkward_widths_and_alignment_64_stay_on_tuned_kernels(name, tied, tmp_path):
-    member = FAMILIES[name]
-    if name in SHALLOW:
+    member = replace(FAMILIES[name], tied=tied)
+    if name in SHALLOW:  # Baichuan comes only in 32 or 40 layers, which take too long to write.
         wide = {"layers": 1, "width": 896, "feed_forward_width": 2688, "head_width": 64}
         member = replace(member, **wide, heads=14, kv_heads=14 if name == "gpt2" else 2)
-    member = replace(member, tied=tied)
     path = member.write_gguf(tmp_path / "a.gguf", "q8_0", metadata={"general.alignment": 64})
     check_decodes_natively(model := Model.load(path))
     with kp.using("fallback"):
@@ -98,6 +97,15 @@ def test_a_batch_gives_each_sequence_what_it_would_get_alone(name, tmp_path):
     batch = [IDS[:3], IDS[:17]]
     together = model.generate_batch(batch, max_tokens=6, **GREEDY)
     assert together == [answer(model, ids, 6) for ids in batch]
+
+
+@pytest.mark.parametrize("name", ["gemma3", "gpt2", "qwen3moe", "baichuan 13B", "longrope"])
+def test_on_a_device(name, tmp_path):
+    path = (FAMILIES | OPTIONS)[name].write_gguf(tmp_path / "a.gguf")
+    batch, options = [IDS[:3], IDS[:31]], {"max_tokens": 4, **GREEDY}
+    with kp.using(backend := StandIn()):
+        found = Model.load(path, device=backend.device).generate_batch(batch, **options)
+    assert found == Model.load(path).generate_batch(batch, **options)
 
 
 def test_a_window_hides_earlier_tokens(tmp_path):
@@ -129,8 +137,7 @@ def test_baichuan_2_gives_its_output_rows_a_length_of_1(write):
     member = replace(member, head_width=4, feed_forward_width=8)
     rows = member.plain_weights["lm_head.weight"]
     found = Model.load(write(member)).logits(IDS[:4])
-    twin = member.as_family(members.llama)
-    twin = replace(twin, architecture="llama")
+    twin = replace(member.as_family(members.llama), architecture="llama")
     twin.plain_weights["lm_head.weight"] = rows / np.linalg.norm(rows, axis=1, keepdims=True)
     assert nmse(found, Model.load(write(twin)).logits(IDS[:4])) < FLOAT16_CACHE
 

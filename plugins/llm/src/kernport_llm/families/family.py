@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import kernport as kp
 from kernport_llm.checkpoint import Tensors
 from kernport_llm.config import ATTENTION, FEED_FORWARD, Config, Design
 from kernport_llm.families.rope_settings import scaled_by_gguf, scaled_by_json
@@ -177,15 +178,13 @@ class Family:
         section = settings.section(
             "rope_scaling" if settings.get("rope_scaling") else "rope_parameters"
         )
-
-        def number(key: str, default: float) -> float:
-            return (section if key in section else settings).number(key, default)
-
+        key = "partial_rotary_factor"
         for place in () if self.partial_rope else (settings, section):
-            place.require("partial_rotary_factor", 1)
-        settings.get("partial_rotary_factor")  # The section's takes its place.
-        width = int(head_width * min(number("partial_rotary_factor", 1), 2))
-        plain = Rope(width, number("rope_theta", 10_000), self.interleaved_in_folder)
+            place.require(key, 1)
+        if (share := section.number(key, settings.optional_number(key) or 1)) > 1:
+            raise kp.FormatError(f"{settings.path}: {key} is above 1")
+        base = (section if "rope_theta" in section else settings).number("rope_theta", 10_000)
+        plain = Rope(int(head_width * share), base, self.interleaved_in_folder)
         return scaled_by_json(plain, section, settings, context)
 
     def rope_from_gguf(

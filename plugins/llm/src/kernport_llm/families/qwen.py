@@ -27,6 +27,10 @@ class Qwen2(Family):
         layers = sliding_layers(settings, config.layers, lambda layer: layer >= first)
         return with_window(config, window, layers)
 
+    def from_gguf(self, settings: Settings, tensors: Tensors) -> Config:
+        settings.get("use_parallel_residual")  # Early files say true, though no Qwen has one.
+        return super().from_gguf(settings, tensors)
+
 
 class Qwen3(Qwen2):
     name = "qwen3"

@@ -57,8 +57,8 @@ def scaled_by_gguf(plain: Rope, settings: Settings, tensors: Tensors, context: i
 
     settings.require("rope.scaling.type", "none", "linear", "yarn", "longrope")
     kind = settings.get("rope.scaling.type")
-    factor = settings.number("rope.scaling.factor", settings.number("rope.scale_linear", 1))
-    factor = 1 if kind == "none" else factor
+    new, old = map(settings.optional_number, ("rope.scaling.factor", "rope.scale_linear"))
+    factor = 1 if kind == "none" else new or old or 1
     original = settings.size("rope.scaling.original_context_length", context)
     if kind == "yarn":
         settings.require("rope.scaling.yarn_ext_factor", 1)

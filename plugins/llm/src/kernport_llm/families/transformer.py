@@ -103,7 +103,8 @@ class Head:
 def _row_lengths(matrix: kp.Weights) -> NDArray[np.float32]:
     indices = np.arange(matrix.shape[0])
     parts = (kp.gather_rows(matrix, indices[rows]) for rows in slabs(matrix))
-    return np.maximum(np.sqrt(np.concatenate([np.vecdot(part, part) for part in parts])), 1e-12)
+    squares = np.concatenate([np.vecdot(part, part) for part in parts])
+    return np.array(np.maximum(np.sqrt(squares), 1e-12), np.float32)
 
 
 def alibi_slopes(heads: int) -> NDArray[np.float32]:

@@ -4,6 +4,8 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 import kernport as kp
 from kernport_llm.checkpoint import Checkpoint, Tensor, Tensors
 from kernport_llm.config import Config
@@ -64,12 +66,19 @@ def _tensors(folder: Path, family: Family, tied: bool) -> dict[str, Tensor]:
             raise kp.FormatError(f"{folder} has both {other.name} and {tensor.name}")
     if tied and (output := tensors.pop("output.weight", None)):
         embedding = tensors.setdefault("token_embd.weight", output)
-        if embedding is not output and embedding.data != output.data:
+        if embedding is not output and not _equal(embedding, output):
             raise kp.FormatError(
                 f"{folder}: config.json sets tie_word_embeddings, but lm_head.weight differs from "
                 "the embedding; set it to false to use lm_head.weight"
             )
     return tensors
+
+
+def _equal(first: Tensor, second: Tensor) -> bool:
+    equal = np.array_equal(np.frombuffer(first.data, "u2"), np.frombuffer(second.data, "u2"))
+    first.release()
+    second.release()
+    return equal
 
 
 def _end_ids(folder: Path) -> frozenset[int]:
