@@ -160,7 +160,11 @@ def main(measures, threads, rounds, names):
     for measure in measures or MEASURES:
         with click.progressbar(names or zoo.NAMES, label=measure, file=sys.stderr) as models:
             rows = [row for name in models for row in MEASURES[measure](name, threads, rounds)]
-        click.echo(tabulate(rows, "keys", "github", floatfmt=".2f", disable_numparse=[6] * (measure == "speed")))
+        click.echo(
+            tabulate(
+                rows, "keys", "github", floatfmt=".2f", disable_numparse=[6] * (measure == "speed")
+            )
+        )
 
 
 if __name__ == "__main__":

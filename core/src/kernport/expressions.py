@@ -1,6 +1,7 @@
 """Elementwise operations as data, so that one backend method covers them and all their fusions."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -44,6 +45,7 @@ class Expression:
         return _interned.setdefault((name, *operands), expression)
 
     @classmethod
+    @lru_cache(256, typed=True)
     def input(cls, index: int) -> "Expression":
         if index < 0:
             raise InvalidArgument(f"inputs are numbered from 0, not {index}")
@@ -71,7 +73,7 @@ class Expression:
 
     def __call__(self, *inputs: "Expression") -> "Expression":
         """The formula with other formulas in place of its inputs."""
-        return self.evaluate(inputs, lambda number: Expression("constant", number), Expression)
+        return _composed(self, inputs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         operands = map(float.fromhex, self.operands) if self.name == "constant" else self.operands
@@ -113,3 +115,9 @@ class Expression:
 
     def __neg__(self) -> "Expression":
         return Expression("negative", self)
+
+
+@lru_cache(1024)
+def _composed(outer: Expression, inputs: tuple[Expression, ...]) -> Expression:
+    """The layers of a network ask for the same few."""
+    return outer.evaluate(inputs, partial(Expression, "constant"), Expression)

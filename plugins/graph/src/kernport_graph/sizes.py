@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import lru_cache
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
@@ -97,14 +98,22 @@ def _either(symbolic: Callable[[Terms, Terms], Any] | None, plain: Any, swap: bo
     """An operator that stays symbolic with integers, and takes the example's value with floats."""
 
     def method(self: "Size", other: Any) -> Any:
-        if symbolic and isinstance(other, Size | Integral):
-            pair = self.terms, _terms(other)
-            return symbolic(*reversed(pair)) if swap else symbolic(*pair)
+        if symbolic and (type(other) is Size or type(other) is int or isinstance(other, Integral)):
+            return _answer(
+                symbolic, self.terms, other.terms if type(other) is Size else other, swap
+            )
         if not isinstance(other, Size | Real):
             return NotImplemented
         return plain(other, int(self)) if swap else plain(int(self), other)
 
     return method
+
+
+@lru_cache(4096)
+def _answer(symbolic: Callable[[Terms, Terms], Any], own: Terms, other: Any, swap: bool) -> Any:
+    """A graph asks the same few questions at each of its calls, and one guard serves them all."""
+    other = other if isinstance(other, frozenset) else _terms(other)
+    return symbolic(other, own) if swap else symbolic(own, other)
 
 
 def _both(symbolic: Callable[[Terms, Terms], Any] | None, plain: Any) -> tuple[Any, Any]:
@@ -168,6 +177,7 @@ def _equal(left: Terms, right: Terms) -> bool:
         products = [of for of, _ in difference.terms if of]
         if len(products) == len(products[0]) == 1:
             products[0][0].pinned = True
+            _answer.cache_clear()
     return answer
 
 
@@ -239,6 +249,8 @@ def example(value: Any) -> Any:
 
 def same(left: Any, right: Any) -> bool:
     """Whether two sizes, or tuples of them, are equal in every call. This notes no guard."""
+    if left is right:
+        return True
     if isinstance(left, tuple):
         return len(left) == len(right) and all(map(same, left, right))
     difference = left - right

@@ -8,7 +8,7 @@ from kernport_graph.passes.constant_folding import fold_constants
 from kernport_graph.passes.constants import Constants
 from kernport_graph.passes.copies import read_through_copies, write_through_copies
 from kernport_graph.passes.functions import recognize_functions
-from kernport_graph.passes.fusion import fuse_elementwise, fuse_functions
+from kernport_graph.passes.fusion import fuse_constants, fuse_elementwise, fuse_functions
 from kernport_graph.passes.norms import recognize_norms
 from kernport_graph.passes.packing import pack_weights, share_products
 from kernport_graph.passes.placing import place_results
@@ -25,6 +25,7 @@ Pass = Callable[[Rewriter], None]
 
 PASSES: list[Pass] = [
     read_through_copies,
+    fuse_constants,
     fold_constants,
     merge_repeats,
     shorten_quantized,

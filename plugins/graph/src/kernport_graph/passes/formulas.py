@@ -12,6 +12,8 @@ from kernport_graph.passes.rewriter import Node, Rewriter
 
 X, Y, Z = map(Expression.input, range(3))
 
+SUMS, PRODUCTS = (X + Y, Y + X), (X * Y, Y * X)
+
 BOOL = np.dtype(bool)
 
 

@@ -1,6 +1,6 @@
 """Chains of elementwise calls and casts become one pass over memory."""
 
-from functools import partial
+from itertools import chain
 
 import numpy as np
 
@@ -33,12 +33,31 @@ def fuse_elementwise(graph: Rewriter) -> None:
 
 def fuse_functions(graph: Rewriter) -> None:
     """Only chains of one array and constant numbers, which other passes then see as one step."""
-    graph.apply(partial(_fused, one_variable=True), "elementwise")
+    graph.apply(_fused_function, "elementwise")
 
 
-def _fused(graph: Rewriter, node: Node, one_variable: bool = False) -> Array | None:
-    if one_variable and sum(not is_number(graph, x) for x in node.operands) > 2:
-        return None
+def fuse_constants(graph: Rewriter) -> None:
+    """Only chains of constants, such as weights being dequantized, which then fold in one step."""
+    graph.apply(_fused_constants, *_FUSABLE)
+
+
+def _fused_function(graph: Rewriter, node: Node) -> Array | None:
+    sources = (_sources(graph, node, x) for x in node.operands)
+    variables = {id(getattr(x, "storage", x)) for x in chain(*sources) if not is_number(graph, x)}
+    return _fused(graph, node, 1) if len(variables) <= 1 else None
+
+
+def _sources(graph: Rewriter, node: Node, x: Array) -> list[Array]:
+    producer = graph.absorbable(x, node, *_FUSABLE)
+    return producer.operands if producer else [x]
+
+
+def _fused_constants(graph: Rewriter, node: Node) -> Array | None:
+    sources = (_sources(graph, node, x) for x in node.operands)
+    return _fused(graph, node) if all(map(graph.is_constant, chain(*sources))) else None
+
+
+def _fused(graph: Rewriter, node: Node, variables: int = MAX_OPERANDS) -> Array | None:
     producers = [_inlinable(graph, node, x) for x in node.operands]
     if not any(producers):
         return None
@@ -55,7 +74,7 @@ def _fused(graph: Rewriter, node: Node, one_variable: bool = False) -> Array | N
     expression = outer(*(term or inputs(x) for term, x in zip(inner, operands, strict=True)))
     if len(inputs.operands) > MAX_OPERANDS or expression.size > MAX_TERMS:
         return None
-    if one_variable and sum(not is_number(graph, x) for x in inputs.operands) > 1:
+    if sum(not is_number(graph, x) for x in inputs.operands) > variables:
         return None
     if precision(node.dtype, *(x.dtype for x in inputs.operands)) != number:
         return None

@@ -3,7 +3,7 @@
 import math
 
 from kernport import Array, Expression
-from kernport_graph.passes.formulas import Formula, X, Y, polynomial, with_numbers
+from kernport_graph.passes.formulas import PRODUCTS, SUMS, Formula, X, Y, polynomial, with_numbers
 from kernport_graph.passes.rewriter import Node, Rewriter
 from kernport_graph.passes.tails import Tail, absorb_tail
 from kernport_graph.passes.views import same_view
@@ -27,13 +27,13 @@ def _root_mean_square(graph: Rewriter, node: Node) -> Array | None:
     expression, operands = Formula.of(node)
     if expression is X / Y:
         orders = [operands]
-    elif expression is X * Y:
+    elif expression in PRODUCTS:
         orders = [operands, operands[::-1]]
     else:
         return None
     for x, scale in orders:
         root = _formula_of(graph, scale)
-        if root is None or (eps := _epsilon(root.expression, expression is X * Y)) is None:
+        if root is None or (eps := _epsilon(root.expression, expression in PRODUCTS)) is None:
             continue
         if (mean := _mean_of(graph, root.operands[0], node)) is None:
             continue
@@ -79,9 +79,9 @@ def _with_vectors(graph: Rewriter, tail: Tail) -> Array | None:
     given = tail.vectors(axis)
     if not given or (len(vectors) == 2 and vectors[1] is not None):
         return None
-    if tail.expression in (X * Y, Y * X) and vectors[0] is None:
+    if tail.expression in PRODUCTS and vectors[0] is None:
         vectors[0] = given[0]
-    elif tail.expression in (X + Y, Y + X) and len(vectors) == 2:
+    elif tail.expression in SUMS and len(vectors) == 2:
         vectors[1] = given[0]
     else:
         return None

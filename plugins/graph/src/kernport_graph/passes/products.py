@@ -8,12 +8,10 @@ import numpy as np
 from kernport import Array, Expression, primitives
 from kernport.dtypes import is_float
 from kernport_graph.passes.constants import frozen
-from kernport_graph.passes.formulas import Formula, X, Y, factor_of
+from kernport_graph.passes.formulas import SUMS, Formula, X, factor_of
 from kernport_graph.passes.rewriter import Node, Rewriter
 from kernport_graph.passes.tails import Tail, absorb_tail, along
 from kernport_graph.passes.views import broadcast_to
-
-_SUMS = X + Y, Y + X
 
 #: Where the channels lie in the result, and where the activation lies among the arguments.
 _CHANNELS = {"linear": -1, "conv2d": 1}
@@ -54,7 +52,7 @@ def _finished(graph: Rewriter, node: Node) -> Array | None:
 
 def _finish_gemm(graph: Rewriter, tail: Tail) -> Array | None:
     a, b, c, alpha, beta = tail.head.arguments
-    if tail.expression in _SUMS and c is None:
+    if tail.expression in SUMS and c is None:
         return tail.emit(graph, "gemm", a, b, tail.others[0], alpha, 1)
     if tail.others:
         return None
@@ -78,7 +76,7 @@ def _finish_layer(graph: Rewriter, tail: Tail) -> Array | None:
         and (folded := _folded(graph, tail.head, tail.expression, vectors))
     ):
         arguments[_WEIGHT], arguments[_BIAS] = folded
-    elif tail.expression not in _SUMS:
+    elif tail.expression not in SUMS:
         return None
     elif not activation and arguments[_BIAS] is None and vectors:
         arguments[_BIAS] = vectors[0]

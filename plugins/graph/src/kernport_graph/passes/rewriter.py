@@ -214,7 +214,7 @@ class Rewriter:
 
     def _retarget(self, old: Node, result: Array) -> bool:
         """Let the last new call write where the old one did."""
-        if not self._draft or not is_whole(result) or not is_dense(old.out):
+        if not self._draft or not is_whole(result) or (old.is_effect and not is_dense(old.out)):
             return False
         last = self._draft[-1]
         if result.storage is not last.out.storage or not same(result.size, old.out.size):
