@@ -111,7 +111,12 @@ class Compute:
     def log_softmax(self, x: Array, axis: int = -1, out: Array = NEW) -> Array:
         x = working(x, out)
         shifted = x - x.max(axis, keepdims=True)
-        return store(shifted - np.log(np.exp(shifted).sum(axis, keepdims=True)), out)
+        # Leaving one peak's power out of the sum keeps the digits of a likely class.
+        is_peak = shifted == 0
+        rest = np.where(is_peak, 0, np.exp(shifted)).sum(axis, keepdims=True)
+        return store(
+            shifted - np.log1p(rest + (is_peak.sum(axis, x.dtype, keepdims=True) - 1)), out
+        )
 
     @quietly
     def rms_norm(

@@ -6,7 +6,17 @@ import kernport as kp
 from kernport_jit.kernel import Kernel
 from kernport_jit.kernels.elementwise import dense_rows
 from kernport_jit.kernels.lines import PEAK, SUM, Lines, Place, Term, arranged
-from kernport_jit.language import Array, Value, exp_of_negative, f32, fma, largest, sqrt
+from kernport_jit.language import (
+    Array,
+    Value,
+    as_value,
+    exp_of_negative,
+    f32,
+    fma,
+    largest,
+    sqrt,
+    where,
+)
 from kernport_jit.language.functions import log
 from kernport_jit.runtime.batch import Batch
 
@@ -25,13 +35,23 @@ def softmax_lines(task: Value, kind: type[Lines], logarithm: bool, x: Array, out
             result[at] = value
         return value
 
-    total = lines.fold(SUM, power)
-    last = lines.derive(lambda at: log(total(at)) if logarithm else 1.0 / total(at))
+    if logarithm:  # Leaving one peak's power out of the sum keeps the digits of a likely class.
+        rest = lines.fold(SUM, lambda at: where(values[at] - peak(at) == 0.0, 0.0, power(at)))
+        peaks = lines.fold(SUM, lambda at: where(values[at] - peak(at) == 0.0, as_value(1.0), 0.0))
+        last = lines.derive(lambda at: _log1p(rest(at) + (peaks(at) - 1.0)))
+    else:
+        total = lines.fold(SUM, power)
+        last = lines.derive(lambda at: 1.0 / total(at))
     for at in lines.places():
         if logarithm:
             result[at] = values[at] - peak(at) - last(at)
         else:
             result[at] = (result[at] if holds_powers else power(at)) * last(at)
+
+
+def _log1p(x: Value) -> Value:
+    rounded = x + 1.0
+    return log(rounded) + (x - (rounded - 1.0)) / rounded
 
 
 @Kernel
