@@ -17,7 +17,10 @@ _LAYOUT = operator.attrgetter("shape", "strides", "dtype")
 
 
 def as_array(name: str, value: Any) -> Array:
-    """An aligned array of real numbers in the machine's byte order, copied only if need be."""
+    """An aligned array of real numbers in the machine's byte order, copied only if need be.
+
+    A read-only one is aligned only on its way to a backend: a graph may pack it where it lies.
+    """
     if type(value) is not np.ndarray:
         if isinstance(value, View):
             if not is_real(value.dtype):
@@ -35,7 +38,7 @@ def as_array(name: str, value: Any) -> Array:
     dtype = value.dtype
     if not is_real(dtype):
         raise DTypeError(f"{name} must hold real numbers, not {dtype}")
-    if dtype.isnative and value.flags.aligned:
+    if dtype.isnative and (value.flags.aligned or not value.flags.writeable):
         return value
     return value.astype(dtype.newbyteorder("="))
 

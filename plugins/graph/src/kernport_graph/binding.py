@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import kernport as kp
-from kernport.arguments import is_dense
+from kernport.arguments import is_aligned, is_dense
 from kernport.calls import ARRAY_TYPES
 from kernport.devices import device_of, move
 from kernport_graph.graph import Buffer, Tensor
@@ -25,12 +25,12 @@ class Constants:
         self._moved: dict[int, kp.Array] = {}
 
     def __call__(self, array: kp.Array) -> kp.Array:
-        if device_of(array) is self.device:
+        if device_of(array) is self.device and is_aligned(array):
             return array
         if any(np.may_share_memory(array, target) for target in self._changing):
             return array
         if id(array) not in self._moved:
-            self._moved[id(array)] = move(array, self.device)
+            self._moved[id(array)] = move(array if is_aligned(array) else array.copy(), self.device)
         return self._moved[id(array)]
 
 

@@ -59,7 +59,7 @@ class ModelFile:
         data = self._external({entry.key: entry.value for entry in tensor.external_data})
         dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
         if is_numeric(dtype):
-            return np.require(np.frombuffer(data, dtype).reshape(tensor.dims), requirements="A")
+            return np.frombuffer(data, dtype).reshape(tensor.dims)
         packed = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=bytes(data))
         return numpy_helper.to_array(packed)
 
