@@ -34,6 +34,9 @@ def modernized(model: ModelProto) -> ModelProto:
         raise kp.Unsupported(f"the model has opset {version}, and the onnx package knows {newest}")
     if version >= OLDEST_DIRECT:
         return model
+    if version == 8 and any(node.op_type == "Scan" for node in model.graph.node):
+        # The converter would drop its batch axis from the model's inputs and outputs.
+        raise kp.Unsupported("Scan of opset 8 cannot be converted; export for a later opset")
     from onnx.version_converter import convert_version
 
     try:
@@ -78,7 +81,8 @@ def function_body(
         for names in (node.input, node.output)
     )
     graph = helper.make_graph([call], node.op_type, inputs, outputs)
-    model = helper.make_model(graph, functions=[body], opset_imports=body.opset_import)
+    imports = [helper.make_opsetid(*each) for each in (opsets | opsets_of(body)).items()]
+    model = helper.make_model(graph, functions=[body], opset_imports=imports)
     return inline_local_functions(model)
 
 

@@ -11,7 +11,7 @@ from kernport import Array
 from kernport.arguments import as_axis
 from kernport_graph import Size, Tensor, TensorList, cond, host_call, while_loop
 from kernport_onnx.lowering.arrays import along, constant, stack, take
-from kernport_onnx.lowering.registry import decline_if, lowers
+from kernport_onnx.lowering.registry import lowers
 from kernport_onnx.nodes import Node
 from kernport_onnx.signature import NodeArg
 from kernport_onnx.values import Sizes, as_data
@@ -62,7 +62,6 @@ def scan(
     scan_output_directions: Sequence[int] = (),
     node: Node,
 ) -> tuple[Any, ...]:
-    decline_if(node.version < 9)
     carried, scanned = inputs[:-num_scan_inputs], [*inputs[-num_scan_inputs:]]
     for at, axis in enumerate(scan_input_axes):
         scanned[at] = _moved(scanned[at], axis, 0)

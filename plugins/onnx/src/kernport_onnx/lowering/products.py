@@ -34,7 +34,9 @@ def gemm(
     transB: int = 0,  # noqa: N803
 ) -> Array:
     decline_if(not is_float(a.dtype) and (alpha, beta) != (1, 1))
-    a, b = a.T if transA else a, b.T if transB else b
+    if a.ndim == 1:
+        return gemm(a[None], b, c, alpha=alpha, beta=beta, transB=transB)[0]
+    a, b = a.swapaxes(-1, -2) if transA else a, b.T if transB else b
     return as_type(kp.gemm(a, b, c, alpha, None if c is None else beta), a.dtype)
 
 
