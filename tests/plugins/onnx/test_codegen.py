@@ -53,6 +53,11 @@ def unary(operator, element=FLOAT, shape=(2, 2), result=FLOAT):
     return model([node], {"x": (element, shape)}, {"y": (result, None)})
 
 
+def reshaped_by_data():
+    node = helper.make_node("Reshape", ["x", "shape"], ["y"], name="the culprit")
+    return model([node], {"x": (FLOAT, [6]), "shape": (INT64, [2])}, {"y": (FLOAT, None)})
+
+
 def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
@@ -173,6 +178,7 @@ def test_every_tier_is_a_target_whatever_this_machine_is():
         (unary("Identity", TensorProto.STRING), {}, r"input 'x' .* tensor\(string\)"),
         (unary("Det"), {}, "the culprit"),
         (unary("NonZero", result=INT64), {}, "the culprit"),
+        (reshaped_by_data(), {}, "the culprit needs Python"),
         (unary("Exp", TensorProto.DOUBLE, result=TensorProto.DOUBLE), {}, "the culprit.*float64"),
     ],
 )

@@ -22,6 +22,7 @@ from kernport_graph.executable import Executable
 from kernport_graph.graph import Graph, Misfit, node_of
 from kernport_graph.passes import Constants
 from kernport_graph.sizes import Values
+from kernport_graph.tracing import NoValues
 from kernport_graph.variants import Axes, Variant, run_any
 
 P = ParamSpec("P")
@@ -66,7 +67,12 @@ class JitFunction(Generic[P, R]):
 
     def compile(self, *arguments: P.args, **options: P.kwargs) -> Executable:
         """The graph for exactly such arguments, laid out in one arena with them and its results."""
-        variant, arrays, sizes = self._fitting((arguments, options))
+        try:
+            variant, arrays, sizes = self._fitting((arguments, options), runs=False)
+        except NoValues as label:
+            raise kp.Unsupported(
+                f"{str(label) or 'the graph'} needs Python to run it, and to find its shapes"
+            ) from None
         for call in filter(node_of, variant.graph.calls):
             raise kp.Unsupported(
                 f"{call.label or 'the graph'} needs Python to run it ({call.operation})"
@@ -95,17 +101,20 @@ class JitFunction(Generic[P, R]):
             return run_any(variants, arrays, Values())
         return run_any([self._trace(variants, structure, arrays)], arrays, Values())
 
-    def _fitting(self, tree: Any) -> tuple[Variant, list[kp.Array], Values]:
+    def _fitting(self, tree: Any, runs: bool = True) -> tuple[Variant, list[kp.Array], Values]:
         variants, structure, arrays = self._look_up(tree)
         for variant in variants[:]:
             if (sizes := variant.fit(arrays, Values())) is not None:
                 return variant, arrays, sizes
-        variant = self._trace(variants, structure, arrays)
+        variant = self._trace(variants, structure, arrays, runs)
         return variant, arrays, cast(Values, variant.fit(arrays, Values()))
 
-    def _trace(self, variants: list[Variant], structure: Hashable, arrays: list[Any]) -> Variant:
-        axes = self._axes(structure, arrays)
-        variant = Variant(self._function, structure, arrays, axes, arrays, self._constants)
+    def _trace(
+        self, variants: list[Variant], structure: Hashable, arrays: list[Any], runs: bool = True
+    ) -> Variant:
+        """`runs` says whether the arrays' values may serve to find a shape."""
+        axes, examples = self._axes(structure, arrays), arrays if runs else None
+        variant = Variant(self._function, structure, arrays, axes, examples, self._constants)
         variants[:] = [variant, *variants[: MAX_GRAPHS - 1]]
         return variant
 

@@ -19,7 +19,7 @@ from kernport_graph.sizes import Examples, Scope, example
 class NoValues(BaseException):
     """Code that is traced without being run, such as a branch not taken, has asked for values.
 
-    It must pass through whatever handlers the traced code has.
+    It must pass through whatever handlers the traced code has. Its text is the asker's label.
     """
 
 
@@ -98,7 +98,7 @@ class Tracer:
     def examples(self) -> Frame:
         """The values of all tensors so far. What that writes outside is undone at the end."""
         if self._examples is None:
-            raise NoValues
+            raise NoValues(current_label.get())
         with intercepting(None):
             if not self._started:
                 given = zip(buffers(*self.graph.inputs), map(dense, self._examples), strict=False)
