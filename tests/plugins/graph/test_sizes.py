@@ -124,13 +124,14 @@ def test_a_new_length_records_only_the_calls_that_depend_on_it(monkeypatch):
         return Program(calls, scratch)
 
     monkeypatch.setattr(stretches, "Program", spy)
-    (fast, slow), x, past = decoder(), normal(1, 1, 64), [normal(1, 4, 2, 16)] * 2
+    (fast, slow), x = decoder(), normal(1, 1, 64)
+    past = [normal(1, 4, 2, 16, seed=layer) for layer in range(2)]
     for _ in range(20):
         del recorded[:]
         wanted, (x, past) = decode(x, past), fast(x, past)
         assert nmse(x, wanted[0]) < 1e-10
         assert nmse(past[1], wanted[1][1]) < 1e-10
-    assert recorded == ["concat", "attention"] * 2
+    assert recorded == ["concat", "attention"]  # One recording serves both layers.
     assert slow.traces == 1
 
 

@@ -37,13 +37,22 @@ class Constants:
 class Binder:
     def __init__(self, constants: Constants, sizes: Values, homes: Mapping[Buffer, Home]) -> None:
         self._constants, self._sizes, self._homes = constants, sizes, homes
-        self._derived: dict[Buffer, Home] = {}
+        #: Homes that come before those: of derived buffers, and of lent ones.
+        self._own: dict[Buffer, Home] = {}
 
     def lending(self, arrays: Mapping[Buffer, kp.Array]) -> "Binder":
         """The same, with some more buffers in dense arrays."""
         binder = Binder(self._constants, self._sizes, self._homes)
-        binder._derived = self._derived | {key: home_of(x) for key, x in arrays.items()}
+        binder._own = self._own | {key: home_of(x) for key, x in arrays.items()}
         return binder
+
+    def nbytes(self, buffer: Buffer) -> int:
+        return int(self._sizes.of(buffer.nbytes))
+
+    def start(self, buffer: Buffer) -> kp.Array | None:
+        """An array that begins where a buffer on the host does, if it has a home."""
+        memory, offset = self._homes.get(buffer, (None, 0))
+        return memory[offset:] if offset else memory
 
     def call(self, call: kp.Call) -> kp.Call:
         arguments, out = tuple(map(self.value, call.arguments)), self.value(call.out)
@@ -52,15 +61,14 @@ class Binder:
 
     def value(self, value: Any) -> Any:
         if type(value) is Tensor:
-            home = self._homes.get(value.storage) or self._derive(value)
+            buffer = value.storage
+            home = self._own.get(buffer) or self._homes.get(buffer) or self._derive(value)
             return view(value, self._sizes, self._constants.device, home)
         return self._constants(value) if isinstance(value, ARRAY_TYPES) else self._sizes.of(value)
 
     def _derive(self, tensor: Tensor) -> Home:
-        if (buffer := tensor.storage) not in self._derived:
-            array = contents(tensor, self._sizes)
-            self._derived[buffer] = home_of(move(array, self._constants.device))
-        return self._derived[buffer]
+        array = move(contents(tensor, self._sizes), self._constants.device)
+        return self._own.setdefault(tensor.storage, home_of(array))
 
 
 def view(tensor: Tensor, sizes: Values, device: kp.Device, home: Home) -> kp.Array:
