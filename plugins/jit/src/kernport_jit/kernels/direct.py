@@ -38,7 +38,7 @@ from kernport_jit.language import (
 )
 from kernport_jit.runtime.batch import Batch
 
-_MAX_ROWS = 256
+_MAX_ROWS = 512
 _LAST_ROWS = 2  # The tile for what is left when the tall ones no longer fit.
 _TASKS_PER_THREAD = 4
 _CACHE_LINE = 64
