@@ -13,7 +13,7 @@ import numpy as np
 from kernport.backend import Backend
 from kernport.calls import Call
 from kernport.devices import common_device
-from kernport.formats import FORMATS
+from kernport.formats import find_format
 from kernport.plugins import backends
 from kernport.routing import current_route, routed
 from kernport.weights import Weights
@@ -51,7 +51,8 @@ def work_of(call: Call) -> Work:
         return Work(sum(sizes) + written, results * math.prod(call.arguments[1].shape[1:]))
     if name in ("linear", "shared_linear", "expert_linear", "gemm", "gemv"):
         weights = [x for x in call.operands if isinstance(x, Weights)]
-        integers = call.dtype.kind == "i" or any(FORMATS[w.format].block > 1 for w in weights)
+        formats = [find_format(w.format) for w in weights]
+        integers = call.dtype.kind == "i" or any(f.block > 1 or f.name == "i8" for f in formats)
         return Work(
             sum(sizes) + written,
             results * call.operands[0].shape[-1],

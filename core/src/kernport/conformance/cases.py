@@ -86,6 +86,7 @@ def _elementwise() -> Iterator[Case]:
     for dtype in "float32", "float16", "int8":
         yield Case("transpose", floats(75, 131, dtype=dtype, scale=20))
     yield Case("transpose", floats(9, 3, 20), axes=(1, 2, 0))
+    yield Case("transpose", floats(2, 3, 5000), axes=(0, 2, 1))
     yield Case("divide", floats(9, 23), 3.0)
     yield Case("add", floats(), floats())
     yield Case("add", floats(2, 1, 5, 1, 19), floats(3, 1, 4, 1))

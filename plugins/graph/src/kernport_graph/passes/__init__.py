@@ -9,6 +9,7 @@ from kernport_graph.passes.constants import Constants
 from kernport_graph.passes.copies import read_through_copies, write_through_copies
 from kernport_graph.passes.functions import recognize_functions
 from kernport_graph.passes.fusion import fuse_constants, fuse_elementwise, fuse_functions
+from kernport_graph.passes.layout import keep_channels_last
 from kernport_graph.passes.norms import recognize_norms
 from kernport_graph.passes.packing import pack_weights, share_products
 from kernport_graph.passes.placing import place_results
@@ -37,6 +38,7 @@ PASSES: list[Pass] = [
     merge_repeats,
     gemm_to_linear,
     finish_products,
+    keep_channels_last,
     share_products,
     pack_weights,
     fuse_elementwise,

@@ -1,5 +1,6 @@
 """Constant matrices become `Weights`, and products that share an input become one product."""
 
+import math
 import mmap
 from collections import defaultdict
 from collections.abc import Hashable
@@ -109,7 +110,7 @@ def weights_of(*matrices: Array) -> kp.Weights:
     Their rows are gathered only while a backend packs them. After that the packed form is all
     that stays in memory, if they lie in a mapped file.
     """
-    shape = sum(map(len, matrices)), matrices[0].shape[1]
+    shape = sum(map(len, matrices)), math.prod(matrices[0].shape[1:])
     format = _FORMATS[matrices[0].dtype.name]
     return kp.Weights(format, shape, partial(_rows, matrices), partial(_release, matrices))
 

@@ -80,7 +80,7 @@ def attend_few(
     for which in loop(count):
         own, query = scores + which * pitch, group[run * count + which]
         cap_scores(own, keys, cap)
-        mask_scores(own, 1, first, keys, query, mask)
+        mask_scores(own, first, keys, query, mask)
         statistics = out.at(*query.place, part) + (out.shape[4] - 2)
         statistics[0], statistics[1] = _to_powers(own, keys)
 

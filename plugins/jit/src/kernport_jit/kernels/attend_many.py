@@ -4,12 +4,13 @@ Scores and results are then transposed, softmax never crosses lanes, and each ke
 for a whole run of queries.
 """
 
-import math
 from collections.abc import Sequence
+
+import numpy as np
 
 from kernport_jit.isa import Isa
 from kernport_jit.kernel import Kernel
-from kernport_jit.kernels.scores import MAX_WIDTH, Group, cap_scores, mask_scores, normalizer
+from kernport_jit.kernels.scores import MAX_WIDTH, Group, Query, cap_scores, masked, normalizer
 from kernport_jit.kernels.tiles import Accumulators, add_outer_product
 from kernport_jit.language import (
     LOWEST,
@@ -22,6 +23,8 @@ from kernport_jit.language import (
     ceil_div,
     exp_of_negative,
     f32,
+    i32,
+    i64,
     loop,
     maximum,
     minimum,
@@ -30,6 +33,8 @@ from kernport_jit.language import (
     target,
     transpose,
     when,
+    where,
+    whole_spans,
     zeros,
 )
 
@@ -61,12 +66,16 @@ def attend_many(
     which, order = divmod(task, ceil_div(Group.size(q, k), run))
     group, base = Group(which, q, k, lengths, behind, ahead), order * run
     earliest, latest = group[base], group[base + (run - 1)]
+    used = ceil_div(minimum(Group.size(q, k) - base, run), lanes) * lanes
 
     queries, results = scratch(f32, MAX_WIDTH * run), scratch(f32, MAX_WIDTH * run)
-    peaks, totals = scratch(f32, run), scratch(f32, run)
-    for index in loop(0, run, side):
+    peaks, totals, sight = scratch(f32, run), scratch(f32, run), _Sight(run, used, mask)
+    for index in loop(0, used, side):
         peaks[Span(index, side)], totals[Span(index, side)] = LOWEST, 0.0
-        rows = [q.at(*group[base + index + lane].place) for lane in range(side)]
+        rows = []
+        for lane in range(side):
+            sight.add(index + lane, query := group[base + index + lane])
+            rows.append(q.at(*query.place))
         for span in spans(q.shape[3], lanes=side):
             for offset, column in enumerate(transpose([row[span] * scale for row in rows])):
                 (queries + ((span.start + offset) * run + index)).store(column)
@@ -77,22 +86,66 @@ def attend_many(
     for first in loop(earliest.start, latest.stop, _KEYS_PER_TILE):
         count = minimum(latest.stop - first, _KEYS_PER_TILE)
         _widen(k, group.entry, group.head, first, count, widened)
-        _multiply(scores, widened, (_PITCH, 1), count, queries, q.shape[3], run, add=False)
+        _multiply(scores, widened, (_PITCH, 1), count, queries, q.shape[3], used, add=False)
         cap_scores(scores, count * run, cap)
-        with when((first < latest.start) | (first + count > earliest.stop) | int(mask is not None)):
-            for index in loop(run):
-                mask_scores(scores + index, run, first, count, group[base + index], mask)
-        _advance_softmax(scores, count, run, peaks, totals, results, v.shape[3])
+        sight.apply_mask(scores, first, count)
+        with when((first < latest.start) | (first + count > earliest.stop)):
+            sight.hide_unseen(scores, first, count)
+        _advance_softmax(scores, count, used, peaks, totals, results, v.shape[3])
         _widen(v, group.entry, group.head, first, count, widened)
-        _multiply(results, widened, (1, _PITCH), v.shape[3], scores, count, run, add=True)
+        _multiply(results, widened, (1, _PITCH), v.shape[3], scores, count, used, add=True)
 
-    for index in loop(0, run, side):
+    for index in loop(0, used, side):
         factors = normalizer(totals[Span(index, side)])
         rows = [out.at(*group[base + index + lane].place) for lane in range(side)]
         for span in spans(v.shape[3], lanes=side):
             columns = [results[Span((span.start + at) * run + index, side)] for at in range(side)]
             for row, values in zip(rows, transpose([c * factors for c in columns]), strict=True):
                 row[span] = values
+
+
+class _Sight:
+    """Which keys each query of a run sees. Scores are (keys, run), with `used` lanes in use."""
+
+    def __init__(self, run: int, used: Value, mask: Array | None) -> None:
+        self._run, self._used, self._mask = run, used, mask
+        self._starts, self._stops, self._mask_rows = (scratch(i64, run) for _ in range(3))
+
+    def add(self, lane: Value, query: Query) -> None:
+        self._starts[lane], self._stops[lane] = query.start, query.stop
+        if self._mask is not None:
+            self._mask_rows[lane] = self._mask.at(*query.place).location
+
+    def hide_unseen(self, scores: Pointer, first: Value, count: Value) -> None:
+        for index in loop(0, self._used, target().lanes):
+            here = Span(index, target().lanes)
+            start, stop = (
+                minimum(maximum(each[here] - first, 0), count).to(i32)
+                for each in (self._starts, self._stops)
+            )
+            for key in loop(count):
+                row, seen = scores + key * self._run, (start <= key.to(i32)) & (stop > key.to(i32))
+                row[here] = where(seen, row[here], -np.inf)
+
+    def apply_mask(self, scores: Pointer, first: Value, count: Value) -> None:
+        if (mask := self._mask) is None:
+            return
+        side, stride = target().side, mask.strides[3]
+
+        def entries(lane: Value) -> Pointer:
+            return Pointer.at(self._mask_rows[lane] + first * stride, mask.data.element)
+
+        in_squares = where(stride == mask.data.element.size, count - count % side, 0)
+        for index in loop(0, self._used, side):
+            for key in loop(0, in_squares, side):
+                rows = [entries(index + lane)[Span(key, side)] for lane in range(side)]
+                for offset, column in enumerate(transpose(rows)):
+                    place = Span((key + offset) * self._run + index, side)
+                    scores[place] = masked(scores[place], column)
+        for lane in loop(self._used):
+            for key in loop(in_squares, count):
+                at = key * self._run + lane
+                scores[at] = masked(scores[at], entries(lane).every(stride)[key])
 
 
 def _widen(x: Array, entry: Value, group: Value, first: Value, count: Value, out: Pointer) -> None:
@@ -111,19 +164,20 @@ def _multiply(
     rows: Value,
     b: Pointer,
     depth: Value,
-    run: int,
+    columns: Value,
     add: bool,
 ) -> None:
-    """out (rows, run) = a (rows, depth) @ b (depth, run), or that added to what `out` holds."""
-    lanes, tile = target().lanes, target().attention_tile
-    for column in loop(0, run, lanes * tile.panels):
+    """out (rows, columns) = a (rows, depth) @ b (depth, columns), or that added to `out`."""
+    lanes, run = target().lanes, run_length(target())
+    for span in whole_spans(columns, target().attention_tile.panels):
+        tile = target().attention_tile._replace(panels=span.lanes // lanes)
         for row in loop(0, rows, tile.rows):
-            with Accumulators.over(out + (row * run + column), tile, lanes, run) as totals:
+            with Accumulators.over(out + (row * run + span.start), tile, lanes, run) as totals:
                 if not add:
                     totals.sums = [[zeros(lanes)] * tile.panels] * tile.rows
                 for step in loop(depth):
                     left = a + (row * a_strides[0] + step * a_strides[1])
-                    right = b + (step * run + column)
+                    right = b + (step * run + span.start)
                     totals.sums = add_outer_product(
                         totals.sums,
                         [left + r * a_strides[0] for r in range(tile.rows)],
@@ -134,16 +188,15 @@ def _multiply(
 def _advance_softmax(
     scores: Pointer,
     count: Value,
-    run: int,
+    used: Value,
     peaks: Pointer,
     totals: Pointer,
     results: Pointer,
     width: Value,
 ) -> None:
     """Turn a tile of scores into powers, and rescale what earlier tiles left to the new peaks."""
-    lanes = math.gcd(run, 2 * target().lanes)
-    for index in loop(0, run, lanes):
-        here = Span(index, lanes)
+    run = run_length(target())
+    for here in whole_spans(used, 2):
         peak = Var(peaks[here])
         for key in loop(count):
             peak.value = maximum((scores + key * run)[here], peak.value)

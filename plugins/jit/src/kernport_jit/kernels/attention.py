@@ -35,7 +35,7 @@ def attention(
     products = (q.size + out.size) * min(keys, sum(sight))
     sharing, run = tokens * heads // groups, attend_many.run_length(batch.isa)
 
-    if sharing >= run // 2:
+    if sharing >= (run // 2 if tokens == 1 else min(batch.isa.lanes, run // 2)):
         tasks = entries * groups * -(-sharing // run)
         batch.launch(attend_many.attend_many, tasks, products / 32, *arguments, out)
         return

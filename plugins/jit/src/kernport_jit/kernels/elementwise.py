@@ -1,5 +1,6 @@
 """Any elementwise expression as one pass over memory. A copy is the simplest expression."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -18,6 +19,7 @@ IDENTITY = kp.Expression.input(0)
 
 _CHUNK = 4096
 _SQUARE = 64  # The side of a task in transposing, which then fills whole cache lines both ways.
+_NARROW = 8  # No side of a square is longer.
 _UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
@@ -49,15 +51,33 @@ def transpose_square(task: Value, x: Array, out: Array) -> None:
                 (result + left).after((top + i) * out.strides[-2]).store(vector)
 
 
+@Kernel
+def copy_columns(task: Value, x: Array, out: Array) -> None:
+    """A chunk of each of a few columns, element by element, which beats a vector's scatter."""
+    matrix, chunk = divmod(task, ceil_div(out.shape[-2], _CHUNK))
+    for column in loop(out.shape[-1]):
+        source, result = (
+            each.row(matrix, inner=2).after(column * each.strides[-1]).every(each.strides[-2])
+            for each in (x, out)
+        )
+        for row in loop(chunk * _CHUNK, minimum((chunk + 1) * _CHUNK, out.shape[-2])):
+            result[row] = source[row]
+
+
 def elementwise(batch: Batch, expression: kp.Expression, *arrays: kp.Array) -> None:
     """The last array is the result."""
     # The iterator broadcasts, and merges the axes that follow one another in every array.
     access: Any = [["readonly"]] * (len(arrays) - 1) + [["writeonly"]]
     views = np.nditer(arrays, op_flags=access, order="C").itviews
     *inputs, out = (view[(None,) * (2 - view.ndim)] for view in views)
+    is_copy = expression is IDENTITY and inputs[0].dtype == out.dtype
+    if is_copy and out.shape[-1] < _NARROW < out.shape[-2] and out.itemsize == 4:
+        tasks = out.size // math.prod(out.shape[-2:]) * -(-out.shape[-2] // _CHUNK)
+        batch.launch(copy_columns, tasks, out.size * 0.4, *as_bits(*inputs, out))
+        return
     for index, x in enumerate(inputs):
         if (axis := _transposed_axis(x)) is not None:
-            direct = expression is IDENTITY and x.dtype == out.dtype and has_dense_rows(out)
+            direct = is_copy and has_dense_rows(out)
             inputs[index] = out if direct else batch.temporary(x.shape, x.dtype)
             _transpose(batch, *as_bits(x.swapaxes(axis, -2), inputs[index].swapaxes(axis, -2)))
             if direct:
@@ -80,10 +100,10 @@ def _is_costly(expression: kp.Expression) -> bool:
 
 def _transposed_axis(x: kp.Array) -> int | None:
     """The contiguous axis of an array whose rows would have to be gathered."""
-    if x.strides[-1] in (0, x.itemsize) or x.shape[-1] < 8 or x.itemsize > 4:
+    if x.strides[-1] in (0, x.itemsize) or x.shape[-1] < _NARROW or x.itemsize > 4:
         return None
     axes = (axis for axis in range(x.ndim - 1) if x.strides[axis] == x.itemsize)
-    return next((axis for axis in axes if x.shape[axis] >= 8), None)
+    return next((axis for axis in axes if x.shape[axis] >= _NARROW), None)
 
 
 def _transpose(batch: Batch, x: kp.Array, out: kp.Array) -> None:

@@ -16,9 +16,9 @@ from kernport_jit.language import (
     minimum,
     require,
     target,
-    u8,
     when,
     where,
+    whole_spans,
 )
 from kernport_jit.language.functions import tanh
 
@@ -70,22 +70,27 @@ def cap_scores(scores: Pointer, count: Operand, cap: Value) -> None:
             scores[span] = tanh(scores[span] / cap) * cap
 
 
+def masked(scores: Value, entries: Value) -> Value:
+    return where(entries != 0, scores, -np.inf) if entries.type.is_integer else scores + entries
+
+
 def mask_scores(
-    scores: Pointer, pitch: int, first: Value, count: Value, query: Query, mask: Array | None
+    scores: Pointer, first: Value, count: Value, query: Query, mask: Array | None
 ) -> None:
-    """`scores` holds one query's, `pitch` apart, for so many keys from the first."""
+    """`scores` holds one query's, for so many keys from the first."""
     if mask is not None:
-        entries = mask.at(*query.place, first).every(mask.strides[3])
-        for key in loop(count):
-            score, entry = scores[key * pitch], entries[key]
-            masked = where(entry != 0, score, -np.inf) if entries.element == u8 else score + entry
-            scores[key * pitch] = masked
+        entries, lanes = mask.at(*query.place, first), target().lanes
+        in_vectors = where(mask.strides[3] == entries.element.size, count - count % lanes, 0)
+        for span in whole_spans(in_vectors):
+            scores[span] = masked(scores[span], entries[span])
+        for key in loop(in_vectors, count):
+            scores[key] = masked(scores[key], entries.every(mask.strides[3])[key])
     for start, stop in (
         (0, minimum(query.start - first, count)),
         (maximum(query.stop - first, 0), count),
     ):
         for key in loop(start, stop):
-            scores[key * pitch] = -np.inf
+            scores[key] = -np.inf
 
 
 def normalizer(total: Value) -> Value:

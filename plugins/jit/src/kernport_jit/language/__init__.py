@@ -2,7 +2,16 @@
 
 from kernport_jit.language.arrays import Array, Stored
 from kernport_jit.language.context import target
-from kernport_jit.language.control import barrier, finish, loop, loop_while, require, spans, when
+from kernport_jit.language.control import (
+    barrier,
+    finish,
+    loop,
+    loop_while,
+    require,
+    spans,
+    when,
+    whole_spans,
+)
 from kernport_jit.language.extremes import largest, smallest
 from kernport_jit.language.maths import (
     LOWEST,
@@ -123,5 +132,6 @@ __all__ = [
     "u64",
     "when",
     "where",
+    "whole_spans",
     "zeros",
 ]

@@ -3,7 +3,7 @@
 A run-time loop must not be left by `break`, `continue` or `return`.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 
 from kernport_jit.language.context import lowering, target
@@ -36,13 +36,22 @@ def spans(count: Operand, unroll: int = 1, lanes: int | None = None) -> Iterator
     The body is built once for each kind of span: `unroll` vectors at a time, then single vectors,
     then at most one that is masked.
     """
+    lanes = lanes or target().lanes
+    done = yield from whole_spans(count, unroll, lanes)
+    with when(done < count):
+        yield Span.before(count, done, lanes)
+
+
+def whole_spans(
+    count: Operand, unroll: int = 1, lanes: int | None = None
+) -> Generator[Span, None, Value]:
+    """`spans` without the masked one. It returns how many elements they cover."""
     lanes, start = lanes or target().lanes, Var(0)
     for width in dict.fromkeys([unroll * lanes, lanes]):
         for _ in loop_while(lambda: start.value + width <= count):  # noqa: B023
             yield Span(start.value, width)
             start.value += width
-    with when(start.value < count):
-        yield Span.before(count, start.value, lanes)
+    return start.value
 
 
 def barrier() -> None:
