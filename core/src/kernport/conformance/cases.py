@@ -181,7 +181,9 @@ def _fused_linear() -> Iterator[Case]:
         matrices = [weights(128, 96, "q4_0"), weights(256, 96, "q4_0"), weights(5, 96, "q8_0")]
         yield Case("shared_linear", x, *matrices)
     experts = [weights(45, 96, "q8_0")] * 3
-    yield Case("expert_linear", floats(2, 5, 96), integers(2, 5, stop=3), *experts, hostile={1: 3})
+    for rows in 5, 21:
+        x, choices = floats(2, rows, 96), integers(2, rows, stop=3)
+        yield Case("expert_linear", x, choices, *experts, hostile={1: 3})
 
 
 def _images() -> Iterator[Case]:

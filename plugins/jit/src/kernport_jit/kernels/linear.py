@@ -9,9 +9,11 @@ import numpy as np
 import kernport as kp
 from kernport_jit.kernels import direct, products
 from kernport_jit.kernels.elementwise import copy, dense_rows, has_dense_rows
+from kernport_jit.kernels.experts import into_tiles
 from kernport_jit.kernels.finish import Finish
 from kernport_jit.kernels.formats import FORMATS
 from kernport_jit.kernels.indices import as_words
+from kernport_jit.kernels.movement import gather_rows
 from kernport_jit.kernels.packing import FloatPacking, Packing
 from kernport_jit.kernels.prepared import packing_of, panels
 from kernport_jit.kernels.reductions import reduce
@@ -58,8 +60,17 @@ def expert_linear(
 ) -> None:
     """Tasks go strip by strip, so that rows which share an expert find its panels in cache."""
     w, offsets = panels(batch, packing := packing_of(batch, experts[0]), experts)
-    offsets, out = offsets.reshape(len(experts), -1), np.atleast_2d(out)
-    _stream(batch, packing, 1, np.atleast_2d(x), w, offsets, as_words(choices), Finish(out))
+    offsets, height = offsets.reshape(len(experts), -1), batch.isa.few_rows
+    if height == 1 or choices.size < height * len(experts):
+        x, out = np.atleast_2d(x), np.atleast_2d(out)
+        _stream(batch, packing, 1, x, w, offsets, as_words(choices), Finish(out))
+        return
+    rows, chosen, places = into_tiles(batch, choices, len(experts), height)
+    inputs = batch.temporary((rows.size, x.shape[-1]), x.dtype)
+    results = batch.temporary((rows.size, out.shape[-1]), out.dtype)
+    gather_rows(batch, _as_matrix(batch, x), rows.reshape(-1), inputs)
+    _stream(batch, packing, height, inputs, w, offsets, as_words(chosen), Finish(results))
+    gather_rows(batch, results, places, out.reshape(len(places), -1))
 
 
 def multiply(batch: Batch, x: kp.Array, w: kp.Array, finish: Finish) -> None:
@@ -144,9 +155,7 @@ def _by_weights(batch: Batch, x: kp.Array, weights: Sequence[kp.Weights], finish
         _stream(batch, packing, height, x, w, offsets[None], _FIRST, finish)
         return
     if x.ndim > 2 and _merges(finish):
-        if not x.flags.c_contiguous:
-            copy(batch, x, x := batch.temporary(x.shape, x.dtype))
-        x, finish = x.reshape(rows, -1), finish.view(lambda each: each.reshape(rows, width))
+        x, finish = _as_matrix(batch, x), finish.view(lambda each: each.reshape(rows, width))
     if isinstance(packing, FloatPacking):
         w = np.broadcast_to(w, x.shape[:-2] + w.shape)
         direct.multiply(batch, packing, Packed, x, w, offsets, finish)
@@ -157,6 +166,12 @@ def _by_weights(batch: Batch, x: kp.Array, weights: Sequence[kp.Weights], finish
 def _word_packing(batch: Batch, x: kp.Array, weights: object) -> WordPacking | None:
     element = type_of(x.dtype)
     return batch.isa.word_packing(element) if element == weights else None
+
+
+def _as_matrix(batch: Batch, x: kp.Array) -> kp.Array:
+    if sum(size > 1 for size in x.shape[:-1]) > 1 and not x.flags.c_contiguous:
+        copy(batch, x, x := batch.temporary(x.shape, x.dtype))
+    return x.reshape(-1, x.shape[-1])
 
 
 def _merges(finish: Finish) -> bool:
