@@ -20,6 +20,7 @@ from kernport_jit.language import (
     Type,
     Value,
     Var,
+    any_lane,
     as_value,
     ceil_div,
     concatenate,
@@ -28,6 +29,7 @@ from kernport_jit.language import (
     lane_numbers,
     largest,
     loop,
+    loop_while,
     maximum,
     minimum,
     reduce,
@@ -35,6 +37,7 @@ from kernport_jit.language import (
     smallest,
     spans,
     target,
+    where,
 )
 from kernport_jit.runtime.batch import Batch
 
@@ -59,6 +62,7 @@ SUM = Combine(Value.__add__, 0.0)
 MAX, MIN = Combine(largest, -np.inf), Combine(smallest, np.inf)
 #: Quicker than `MAX`, for kernels in which a NaN shows by itself.
 PEAK = Combine(maximum, -np.inf)
+_FIRST = Combine(minimum, np.inf)
 
 
 class Elements(Protocol):
@@ -107,8 +111,8 @@ class Lines(ABC):
         """A vector with one element for each place, the same for every line."""
 
     @abstractmethod
-    def position(self, at: Place) -> Value:
-        """As a float, counted from `first`."""
+    def find(self, holds: Term) -> Term:
+        """The first place where a condition holds, as a float counted from `first`."""
 
     @abstractmethod
     def places(self) -> Iterator[Place]: ...
@@ -139,8 +143,14 @@ class Rows(Lines):
     def along(self, vector: Array) -> Term:
         return _Strip(vector.data + self.first).__getitem__
 
-    def position(self, at: Place) -> Value:
-        return lane_numbers(at.span.lanes, f32) + as_value(at.span.start).to(f32)
+    def find(self, holds: Term) -> Term:
+        lanes, start, missed = 2 * target().lanes, Var(0), Var(as_value(0) == 0)
+        for _ in loop_while(lambda: missed.value & (start.value + lanes <= self.count)):
+            missed.value = ~any_lane(holds(Place(as_value(0), Span(start.value, lanes))))
+            start.value += where(missed.value, lanes, 0)
+        found = holds(Place(as_value(0), Span.before(self.count, start.value, lanes)))
+        place = reduce(minimum, where(found, lane_numbers(lanes, f32), np.inf))
+        return lambda _: place + start.value.to(f32)
 
     def places(self) -> Iterator[Place]:
         return (Place(as_value(0), span) for span in spans(self.count, unroll=2))
@@ -194,8 +204,8 @@ class Columns(Lines):
     def along(self, vector: Array) -> Term:
         return lambda at: vector.data[self.first + at.row]
 
-    def position(self, at: Place) -> Value:
-        return at.row.to(f32).repeat(at.span.lanes)
+    def find(self, holds: Term) -> Term:
+        return self.fold(_FIRST, lambda at: where(holds(at), at.row.to(f32), np.inf))
 
     def places(self) -> Iterator[Place]:
         for index in loop(self.count):

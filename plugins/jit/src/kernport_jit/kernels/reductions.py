@@ -14,7 +14,7 @@ from kernport_jit.kernel import Kernel
 from kernport_jit.kernels.elementwise import dense_rows
 from kernport_jit.kernels.lines import MAX, MIN, SUM, Combine, Lines, Place, arranged
 from kernport_jit.kernels.movement import gather_along
-from kernport_jit.language import Array, Type, Value, f32, f64, i32, i64, minimum, sqrt, where
+from kernport_jit.language import Array, Type, Value, f32, f64, i32, i64, sqrt
 from kernport_jit.runtime.batch import Batch
 
 
@@ -35,7 +35,6 @@ _REDUCTIONS = {
     "nrm2": Reduction(SUM, lambda x: x.to(f64) * x.to(f64), "root", f64),
     "root": Reduction(SUM, element=f64),
 }
-_FIRST = Combine(minimum, np.inf)
 
 
 @Kernel
@@ -68,17 +67,14 @@ def argmax_lines(
     task: Value, kind: type[Lines], magnitudes: bool, x: Array, peaks: Array, out: Array
 ) -> None:
     """Finds the largest value, and then its first place, in a chunk that is still in cache."""
-    lines = kind(task, x, kind.chunk // 4)
+    lines = kind(task, x, kind.chunk)
     elements = lines.of(x)
 
     def value(at: Place) -> Value:
         return abs(elements[at]) if magnitudes else elements[at]
 
-    def candidate(at: Place) -> Value:
-        return where((value(at) == peak(at)) | (value(at) != value(at)), lines.position(at), np.inf)
-
     peak = lines.fold(MAX, value)
-    place = lines.fold(_FIRST, candidate)
+    place = lines.find(lambda at: (value(at) == peak(at)) | (value(at) != value(at)))
     lines.store(peaks, peak)
     lines.store(out, lambda at: place(at).to(i32).to(i64) + lines.first)
 
@@ -104,8 +100,8 @@ def reduce(
 
 def argmax(batch: Batch, magnitudes: bool, x: kp.Array, axis: int, out: kp.Array) -> None:
     with arranged(batch, x, axis, out) as (kind, x, out):
-        shape = _chunked(x, kind.axis, kind.chunk // 4)
-        peaks, tasks = batch.temporary(shape, np.float32), kind.tasks(x, kind.chunk // 4)
+        shape = _chunked(x, kind.axis, kind.chunk)
+        peaks, tasks = batch.temporary(shape, np.float32), kind.tasks(x, kind.chunk)
         places = out if shape == out.shape else batch.temporary(shape, np.int64)
         batch.launch(
             argmax_lines, tasks, x.size * 0.2 + tasks * 20, kind, magnitudes, x, peaks, places
