@@ -1,3 +1,4 @@
+import gc
 import operator
 import tracemalloc
 import weakref
@@ -64,6 +65,7 @@ def test_slices_of_any_length_are_numpy_s(index):
 
 def test_sizes_become_values_ranges_and_views_of_constants():
     table = normal(50, 3)
+    table.flags.writeable = False
 
     def function(x, past):
         n, start = x.shape[0], past.shape[0]
@@ -75,6 +77,37 @@ def test_sizes_become_values_ranges_and_views_of_constants():
         arguments = normal(n, 3), normal(start)
         for found, wanted in zip(fast(*arguments), function(*arguments), strict=True):
             np.testing.assert_allclose(found, wanted, rtol=1e-6, strict=True)
+    assert slow.traces == 1
+
+
+def test_a_view_of_a_captured_array_follows_it():
+    table = np.ones(9, np.float32)
+    fast = jit(lambda x: x * (as_tensor(table)[: x.shape[0]] + 1), varying={"x": {0: "n"}})
+    assert fast(table[:2].copy()).tolist() == [2, 2]
+    table += 1
+    assert fast(np.ones(2, np.float32)).tolist() == [3, 3]
+
+
+FILTERS = normal(2, 3, 3, 3)
+OPERATIONS = [
+    lambda x: kp.conv2d(x, FILTERS, stride=2, padding=1),
+    lambda x: kp.max_pool2d(x, 2) + kp.avg_pool2d(x, 2),
+    lambda x: kp.conv1d(x[:, :, 0], FILTERS[:, :, 0]),
+    lambda x: kp.mean(x, (0, 2)) + kp.max(x) + kp.argmax(x),
+    lambda x: kp.top_k(x, 2)[0],
+    lambda x: kp.layer_norm(x, x[0, 0, 0]) + kp.softmax(x, 2),
+    lambda x: kp.attention(x, x, x, causal=True, scale=0.3),
+    lambda x: kp.gather_rows(x[0, 0], np.array([1, -1])),
+    lambda x: kp.ger(x[0, 0, 0], kp.gemv(x[0, 0], x[0, 0, 0])) * kp.iamax(x[0, 0, 0]),
+    lambda x: kp.transpose(x, (0, 2, 3, 1)).reshape(-1, 3)[1::2],
+]
+
+
+@pytest.mark.parametrize("function", OPERATIONS)
+def test_operations_leave_sizes_symbolic(function):
+    fast = jit(slow := counted(function), varying={"x": {0: "batch", 2: "height", 3: "width"}})
+    for shape in (2, 3, 11, 13), (5, 3, 14, 16), (4, 3, 17, 22):
+        assert nmse(fast(normal(*shape)), function(normal(*shape))) < 1e-10
     assert slow.traces == 1
 
 
@@ -143,6 +176,7 @@ def test_memory_stays_flat_over_ever_new_shapes():
         for shape in some:
             fast(np.ones(shape, np.float32))
         kp.routing.current_route()._choices.clear()  # It has a bound of its own.
+        gc.collect()  # That empties Python's free lists.
         return tracemalloc.get_traced_memory()[0]
 
     held_after(shapes[:20])
@@ -151,7 +185,7 @@ def test_memory_stays_flat_over_ever_new_shapes():
         before, after = held_after(shapes[20:200]), held_after(shapes[200:])
     finally:
         tracemalloc.stop()
-    assert after - before < 40_000
+    assert after - before < 20_000
 
 
 @pytest.mark.parametrize("name", ["portable", "fallback"])

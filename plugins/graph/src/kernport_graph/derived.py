@@ -8,6 +8,7 @@ import numpy as np
 import kernport as kp
 from kernport.views import View
 from kernport_graph.graph import Source, Tensor
+from kernport_graph.passes.constants import is_frozen
 from kernport_graph.sizes import Size, example
 from kernport_graph.tracing import current_tracer
 
@@ -36,8 +37,8 @@ def as_tensor(values: Any, dtype: Any = None) -> Any:
         )
     if current_tracer() is None:
         return np.asarray(array, dtype)
-    if array.flags.writeable and not (array.flags.c_contiguous and dtype in (None, array.dtype)):
-        return kp.cast(array, dtype or array.dtype)  # Each run reads it anew.
+    if isinstance(values, np.ndarray) and not is_frozen(array):
+        return kp.cast(array, dtype or array.dtype)  # It may change, so each run reads it anew.
     constant = np.asarray(array, dtype, order="C")
     return Tensor.new(array.shape, constant.dtype, Source(lambda: constant, ()))
 
