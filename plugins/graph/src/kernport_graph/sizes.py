@@ -99,9 +99,8 @@ def _either(symbolic: Callable[[Terms, Terms], Any] | None, plain: Any, swap: bo
 
     def method(self: "Size", other: Any) -> Any:
         if symbolic and (type(other) is Size or type(other) is int or isinstance(other, Integral)):
-            return _answer(
-                symbolic, self.terms, other.terms if type(other) is Size else other, swap
-            )
+            key: Any = other.terms if type(other) is Size else other
+            return _answer(symbolic, self.terms, key, swap)
         if not isinstance(other, Size | Real):
             return NotImplemented
         return plain(other, int(self)) if swap else plain(int(self), other)

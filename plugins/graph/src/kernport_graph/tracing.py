@@ -54,7 +54,8 @@ class Tracer:
         try:
             with intercepting(self):
                 arguments, options = trees.rebuild(structure, iter(self.graph.inputs))
-                result = trees.flatten(function(*arguments, **options), self.graph.outputs)
+                returned = function(*arguments, **options)
+                result: Hashable = trees.flatten(returned, self.graph.outputs)
         finally:
             with intercepting(None):
                 self._undo.restore()

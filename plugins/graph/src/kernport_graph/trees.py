@@ -1,7 +1,7 @@
 """Separates the arrays in nested tuples, lists and dicts from the structure round them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -23,7 +23,7 @@ class Packed(ABC):
     def unpack(cls, array: Any) -> Self: ...
 
 
-def flatten(tree: Any, arrays: list[Any]) -> Hashable:
+def flatten(tree: Any, arrays: list[Any]) -> Any:
     """Append the tree's arrays to a list, and return its structure with all its other values."""
     if isinstance(tree, _ARRAY_TYPES):
         arrays.append(tree)
