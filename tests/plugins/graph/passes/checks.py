@@ -33,7 +33,8 @@ def optimized(function, *arrays, passes=PASSES, tolerance=1e-10):
     graph = optimize(graph, passes=passes)
     ours, theirs = ([array.copy() for array in arrays] for _ in range(2))
     found = Pool(graph).run(ours, Values())
-    trees.flatten(trees.map_leaves(np.asarray, function(*theirs)), wanted := [])
+    with np.errstate(all="ignore"):
+        trees.flatten(function(*theirs), wanted := [])
     assert_agree([*found, *ours], [*wanted, *theirs], tolerance)
     return graph.calls
 

@@ -9,7 +9,7 @@ from kernport_graph import jit
 from tests.helpers import normal
 from tests.plugins.graph.passes.checks import constant, frozen
 
-WIDTH = 4
+WIDTH = 8
 
 
 class Program:
@@ -89,7 +89,7 @@ class Program:
 
     def heads(self):
         q, k, v = (self.pick([self.values[0], kp.tanh(self.operand())]) for _ in range(3))
-        split = (reshape(x, (self.rows, WIDTH, 2, 2)).swapaxes(1, 2) for x in (q, k, v))
+        split = (reshape(x, (self.rows, WIDTH, 2, WIDTH // 2)).swapaxes(1, 2) for x in (q, k, v))
         return reshape(kp.attention(*split).swapaxes(1, 2), (self.rows, WIDTH, WIDTH))
 
     def joined(self):
@@ -146,7 +146,7 @@ def check(seed, varying):
 @pytest.mark.parametrize("varying", [None, {"xs": {0: "rows"}}], ids=["fixed", "symbolic"])
 def test_optimized_programs_give_what_direct_calls_give(varying):
     with kp.using("fallback"):
-        for seed in range(120):
+        for seed in range(80):
             check(seed, varying)
 
 

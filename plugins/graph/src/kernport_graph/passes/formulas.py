@@ -94,7 +94,7 @@ def result_type(expression: Expression, dtypes: tuple[DType, ...], number: DType
             raise TypeError
         return result
 
-    samples = [np.ones((), BOOL if dtype == BOOL else number) for dtype in dtypes]
+    samples: list[Any] = [np.ones((), BOOL if dtype == BOOL else number) for dtype in dtypes]
     try:
         with np.errstate(all="ignore"):
             return np.result_type(expression.evaluate(samples, primitives.weak, step))

@@ -9,10 +9,10 @@ from functools import partial
 from kernport import Array
 from kernport.dtypes import is_float
 from kernport_graph.passes.formulas import SUMS, X
-from kernport_graph.passes.packing import weights_of
 from kernport_graph.passes.rewriter import Node, Rewriter
 from kernport_graph.passes.tails import Tail, absorb_tail
 from kernport_graph.passes.views import broadcast_to
+from kernport_graph.passes.weights import weights_of
 from kernport_graph.sizes import same
 
 _TO_LAST, _TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)

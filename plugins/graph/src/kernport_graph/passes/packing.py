@@ -1,24 +1,19 @@
 """Constant matrices become `Weights`, and products that share an input become one product."""
 
-import math
-import mmap
 from collections import defaultdict
 from collections.abc import Hashable
-from contextvars import Context
-from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
 
 import kernport as kp
 from kernport import Array
 from kernport.dtypes import is_float
-from kernport_graph.passes.constants import bases, frozen
+from kernport_graph.passes.constants import frozen
 from kernport_graph.passes.rewriter import Node, Rewriter
+from kernport_graph.passes.weights import FORMATS, weights_of
 
-_FORMATS = {"float32": "f32", "float16": "f16", "bfloat16": "bf16", "int8": "i8"}
 _PRODUCTS = "linear", "gemm"
 
 
@@ -48,7 +43,7 @@ def _layer(graph: Rewriter, node: Node) -> _Layer | None:
     x, w, *rest = node.arguments
     if isinstance(w, kp.Weights):
         return _Layer(*node.arguments)
-    if not graph.is_constant(w) or w.ndim != 2 or not w.size or w.dtype.name not in _FORMATS:
+    if not graph.is_constant(w) or w.ndim != 2 or not w.size or w.dtype.name not in FORMATS:
         return None
     if node.operation == "gemm":  # Only bytes are left to it, which `linear` takes only packed.
         is_plain = rest[0] is None and rest[1] == 1 and x.dtype == w.dtype == np.int8
@@ -102,35 +97,3 @@ def _joined(graph: Rewriter, layers: list[_Layer], like: Node) -> Array:
         biases = [np.zeros(len(each.w)) if each.bias is None else each.bias for each in layers]
         joined = joined._replace(bias=frozen(np.concatenate(biases, dtype=np.float32)))
     return graph.emit("linear", joined, shape, like.dtype)
-
-
-def weights_of(*matrices: Array) -> kp.Weights:
-    """Constant matrices of one dtype and any strides, one below another.
-
-    Their rows are gathered only while a backend packs them. After that the packed form is all
-    that stays in memory, if they lie in a mapped file.
-    """
-    shape = sum(map(len, matrices)), math.prod(matrices[0].shape[1:])
-    format = _FORMATS[matrices[0].dtype.name]
-    return kp.Weights(format, shape, partial(_rows, matrices), partial(_release, matrices))
-
-
-def _rows(matrices: tuple[Array, ...]) -> Array:
-    if len(matrices) == 1 and matrices[0].flags.c_contiguous:
-        return matrices[0]
-    # In a context of its own, so that it runs now and is no part of a trace or a recording.
-    rows = Context().run(kp.concat, matrices)
-    _release(matrices)
-    return frozen(rows)
-
-
-def _release(matrices: tuple[Array, ...]) -> None:
-    """The bytes stay readable: a page that is touched again comes back from the file."""
-    for matrix in matrices:
-        *_, file = bases(matrix)
-        if isinstance(file, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
-            whole = np.frombuffer(file, np.uint8)
-            if not whole.flags.writeable:
-                start, stop = (each - whole.ctypes.data for each in byte_bounds(matrix))
-                start -= start % mmap.PAGESIZE
-                file.madvise(mmap.MADV_DONTNEED, start, stop - start)

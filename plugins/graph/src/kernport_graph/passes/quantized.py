@@ -32,10 +32,10 @@ def shorten_quantized(graph: Rewriter) -> None:
 def _shortened(graph: Rewriter, cast: Node) -> Array | None:
     if (step := _source(graph, cast.arguments[0], cast, "elementwise")) is None:
         return None
-    if (step.dtype, cast.dtype) == (np.uint8, np.int8):
+    if step.dtype == np.uint8 and cast.dtype == np.int8:
         return _signed_at_once(graph, step)
     expression, operands = formula = Formula.of(step)
-    if (step.dtype, cast.dtype) != (np.int32, FLOAT32) or expression not in (X + Y, X - Y):
+    if step.dtype != np.int32 or cast.dtype != FLOAT32 or expression not in (X + Y, X - Y):
         return None
     # Such as taking the zero points out of a product, just before it is scaled.
     reach = sum(max(map(abs, _range(graph, x, _MAX_DEPTH))) for x in operands)

@@ -90,7 +90,7 @@ class Rewriter:
             fills = is_whole(call.out) and call.operation != "scatter_rows"
             if not fills:
                 self._unsteady.update(buffers(call.out))
-            is_effect = not fills or call.out.storage in self._unsteady
+            is_effect = not fills or not self._unsteady.isdisjoint(buffers(call.out))
             epoch += is_effect
             arguments = [*map(self._known, call.arguments)]
             node = Node(call.operation, arguments, call.out, call.label, epoch, is_effect)
