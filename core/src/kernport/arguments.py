@@ -10,7 +10,7 @@ import numpy as np
 from kernport.devices import Array
 from kernport.dtypes import DType, is_real, widened
 from kernport.errors import DTypeError, InvalidArgument, OutOfRange, ShapeError
-from kernport.exchange import to_numpy
+from kernport.exchange import to_array
 from kernport.views import Shape, Symbolic, View
 
 _LAYOUT = operator.attrgetter("shape", "strides", "dtype")
@@ -29,9 +29,11 @@ def as_array(name: str, value: Any) -> Array:
         if isinstance(value, Symbolic):
             return value.as_array(np.dtype(np.int64))
         try:
-            array = to_numpy(value)
+            array = to_array(value)
         except (TypeError, ValueError, RuntimeError, BufferError) as error:
             raise DTypeError(f"{name} is not an array: {error}") from error
+        if isinstance(array, View):
+            return array
         if array.dtype == object:
             raise DTypeError(f"{name} must be an array of numbers, not {type(value).__name__}")
         value = array
@@ -166,13 +168,13 @@ def is_dense(array: Array) -> bool:
 
 def overlap(x: Any, out: Array) -> bool:
     if isinstance(out, View):
-        return isinstance(x, View) and x.storage is out.storage
+        return out.may_share_memory(x)
     return isinstance(x, np.ndarray) and np.may_share_memory(x, out)
 
 
 def is_same(x: Array, out: Array) -> bool:
     """Whether two overlapping arrays are the same elements in the same order."""
-    start = (lambda a: a.offset) if isinstance(out, View) else (lambda a: a.ctypes.data)
+    start = (lambda a: a.start) if isinstance(out, View) else (lambda a: a.ctypes.data)
     return x is out or all(of(x) == of(out) for of in (start, _LAYOUT))
 
 

@@ -43,6 +43,10 @@ class Device(ABC):
         """Whether it could take on so much more now. One that cannot tell is used only by name."""
         return False
 
+    def adopt(self, value: Any) -> Array | None:
+        """Another library's array, by DLPack and without a copy, if it lives on this device."""
+        return None
+
     def view(self, memory: Any, shape: Shape, dtype: DType, strides: Shape, offset: int) -> Array:
         """An array over allocated memory. Override it to hand out a subclass of `DeviceArray`."""
         return DeviceArray(memory, shape, dtype, strides, offset, self)

@@ -9,7 +9,7 @@ def device_for(nbytes: int) -> str | None:
 
     Only the backends in use count, so naming others in the settings keeps work on the host.
     """
-    devices = dict.fromkeys(each.device for each in current_route().backends)
+    devices = dict.fromkeys(each.device for each in current_route().reachable)
     return next(
         (each.name for each in devices if each is not HOST and each.has_room(nbytes)),
         None,

@@ -54,7 +54,16 @@ class Route:
     def _candidates(self, home: Device) -> Iterable[Backend]:
         if self._named:
             return self.backends
-        return (each for where in (home, HOST) for each in self.backends if each.device is where)
+        return (each for where in (home, HOST) for each in self.reachable if each.device is where)
+
+    @property
+    def reachable(self) -> tuple[Backend, ...]:
+        """Its own backends and, unless those were named, the ones on other devices.
+
+        Those are not asked whether they are available, which would start a driver in every process.
+        """
+        elsewhere = () if self._named else (each for each in backends() if each.device is not HOST)
+        return (*self.backends, *elsewhere)
 
 
 _scoped: ContextVar[Route | None] = ContextVar("route", default=None)
@@ -67,7 +76,8 @@ def current_route() -> Route:
 @cache
 def _default_route() -> Route:
     if not (names := settings().backends):
-        return Route((backend for backend in backends() if backend.available), named=False)
+        on_host = (backend for backend in backends() if backend.device is HOST)
+        return Route((backend for backend in on_host if backend.available), named=False)
     try:
         return Route(map(find_backend, names), named=True)
     except Unsupported as error:

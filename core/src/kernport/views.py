@@ -75,6 +75,14 @@ class View(NDArrayOperatorsMixin):
         return math.prod(self.shape)
 
     @property
+    def start(self) -> int:
+        """Where the first element lies, for comparing views that may share memory."""
+        return self.offset
+
+    def may_share_memory(self, other: Any) -> bool:
+        return isinstance(other, View) and other.storage is self.storage
+
+    @property
     def contiguous(self) -> bool:
         dense = dense_strides(self.shape, self.dtype.itemsize)
         axes = zip(self.shape, self.strides, dense, strict=True)

@@ -9,7 +9,7 @@ from onnx import TensorProto, TypeProto, ValueInfoProto, helper
 
 import kernport as kp
 from kernport.dtypes import DType
-from kernport.exchange import to_numpy
+from kernport.exchange import to_array
 from kernport_onnx.values import is_numeric
 
 Dimension = int | str | None
@@ -79,7 +79,7 @@ class NodeArg:
     def _converted(self, feed: Any, dtype: DType) -> Any:
         """Lists and numbers take the model's dtype. Arrays must have it already."""
         try:
-            array = feed if isinstance(feed, kp.DeviceArray) else to_numpy(feed)
+            array = feed if isinstance(feed, kp.DeviceArray) else to_array(feed)
             if not hasattr(feed, "dtype") and (
                 array.dtype.kind != "f" or dtype.kind in "fV" or not array.size
             ):
