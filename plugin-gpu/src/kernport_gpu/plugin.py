@@ -1,1 +1,9 @@
 """What this package adds to kernport."""
+
+import kernport as kp
+from kernport_gpu.backend import Gpu
+
+
+@kp.hookimpl
+def kernport_backends() -> list[kp.Backend]:
+    return [Gpu()]

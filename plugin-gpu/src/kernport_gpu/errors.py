@@ -1,0 +1,11 @@
+"""What a GPU's driver can report."""
+
+from kernport import KernportError
+
+
+class DriverError(KernportError, RuntimeError):
+    """A call of the driver failed."""
+
+
+class OutOfMemory(DriverError, MemoryError):
+    """The GPU has no room. Nothing else is harmed, and smaller requests go on working."""
