@@ -1,14 +1,15 @@
 """Runs the stand-in driver's launches in Triton's interpreter. TRITON_INTERPRET must be set.
 
-    TRITON_INTERPRET=1 python -m tests.plugin-gpu.interpreter SCRIPT [ARGUMENT...]
+    TRITON_INTERPRET=1 python -m tests.plugin-gpu.interpreter SCRIPT_OR_MODULE [ARGUMENT...]
 
-runs a script in which the backend "gpu" is the real one, on that driver.
+runs a program in which the backend "gpu" is the real one, on that driver.
 """
 
 import runpy
 import sys
 import warnings
 from dataclasses import replace
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -106,4 +107,8 @@ def install(card="sm_90"):
 if __name__ == "__main__":
     install()
     del sys.argv[0]
-    runpy.run_path(sys.argv[0], run_name="__main__")
+    if sys.argv[0].endswith(".py"):
+        sys.path.insert(0, str(Path(sys.argv[0]).parent))
+        runpy.run_path(sys.argv[0], run_name="__main__")
+    else:
+        runpy.run_module(sys.argv[0], run_name="__main__")

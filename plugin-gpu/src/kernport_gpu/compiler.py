@@ -1,8 +1,10 @@
 """From a Triton function to a binary for one target. It needs neither a GPU nor PyTorch."""
 
+import hashlib
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
@@ -71,18 +73,24 @@ def compile_variant(variant: Variant, target: Target) -> Any:
 
     if folder := settings().cache or user_folder("cache"):
         with suppress(OSError, ValueError):  # A cache that is unwritable or damaged costs time.
-            return cached_in(folder / "triton")
+            if _is_sound(compiled := cached_in(folder / "triton"), folder / "triton"):
+                return compiled
     with TemporaryDirectory() as temporary:
         return cached_in(temporary)
 
 
 def build(variant: Variant, target: Target, shared_bytes: int) -> Binary:
-    """With as many of the variant's pipeline stages as the shared memory holds."""
+    compiled = fitted(variant, target, shared_bytes)
+    facts = compiled.metadata
+    return Binary(facts.name, compiled.kernel, facts.num_warps * target.warp, facts.shared)
+
+
+def fitted(variant: Variant, target: Target, shared_bytes: int) -> Any:
+    """Compiled with as many of the variant's pipeline stages as the shared memory holds."""
     for stages in range(variant.stages, 0, -1):
         compiled = compile_variant(variant._replace(stages=stages), target)
         if (needed := compiled.metadata.shared) <= shared_bytes:
-            threads = compiled.metadata.num_warps * target.warp
-            return Binary(compiled.metadata.name, compiled.kernel, threads, needed)
+            return compiled
     raise Unsupported(
         f"the kernel {variant.kernel.__name__} needs {needed} bytes of shared memory, "
         f"and the GPU has {shared_bytes}"
@@ -92,6 +100,15 @@ def build(variant: Variant, target: Target, shared_bytes: int) -> Binary:
 def supports(target: Target) -> bool:
     known = triton.backends.backends.values()
     return any(each.compiler.supports_target(GPUTarget(*target)) for each in known)
+
+
+def _is_sound(compiled: Any, folder: Path) -> bool:
+    """Whether the binary is as it first was. Triton does not check, and a driver might crash."""
+    record = folder / f"{compiled.metadata.hash}.sha256"
+    checksum = hashlib.sha256(compiled.kernel).digest()
+    if not record.exists():
+        record.write_bytes(checksum)
+    return record.read_bytes() == checksum
 
 
 def _types(parameters: Any) -> Any:

@@ -97,7 +97,7 @@ class Recording(Queue, kp.Recording):
         self._launches: list[Launch] = []
         self._graph: Graph | None = None
         self._replayed = False
-        self._scratch: dict[int, Memory] = {}
+        self._scratch: list[Memory] = []
         self._scratch_taken = 0
 
     def capture(self, operation: Callable[[], object]) -> None:
@@ -107,6 +107,9 @@ class Recording(Queue, kp.Recording):
         finally:
             _capturing.reset(token)
 
+    def share(self, scratch: list[Any]) -> None:
+        self._scratch = scratch
+
     def submit(self, launch: Launch) -> None:
         self._launches.append(launch)
 
@@ -115,8 +118,8 @@ class Recording(Queue, kp.Recording):
         dtype, turn = np.dtype(dtype), self._scratch_taken
         self._scratch_taken += 1
         nbytes = math.prod(shape) * dtype.itemsize
-        if turn not in self._scratch or self._scratch[turn].nbytes < nbytes:
-            self._scratch[turn] = self.device.allocate(nbytes)
+        if turn == len(self._scratch) or self._scratch[turn].nbytes < nbytes:
+            self._scratch[turn : turn + 1] = [self.device.allocate(nbytes)]
         strides = dense_strides(shape, dtype.itemsize)
         return self.device.view(self._scratch[turn], shape, dtype, strides, 0)
 

@@ -22,7 +22,6 @@ from kernport_gpu.kernels.common import (
     power_of_two,
     put,
     report,
-    stretched,
 )
 from kernport_gpu.kernels.formulas import tanh
 from kernport_gpu.launching import Queue, Strided
@@ -208,7 +207,7 @@ def attention(
     (batch, heads, tokens, key_width), (_, groups, capacity, value_width) = q.shape, v.shape
     rules = Rules(
         causal,
-        None if mask is None else stretched(mask, (batch, heads, tokens, capacity)),
+        None if mask is None else mask.broadcast_to((batch, heads, tokens, capacity)),
         float(scale),
         lengths,
         window if window and window < capacity + tokens else None,

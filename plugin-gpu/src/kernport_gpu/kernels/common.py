@@ -9,7 +9,6 @@ import triton
 import triton.language as tl
 
 from kernport import Array
-from kernport.views import Shape
 from kernport_gpu.launching import Strided
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -110,19 +109,13 @@ def tiles(rows: Rows, height: int, span: int) -> int:
     return pieces(rows.total, height) * pieces(rows.width, span)
 
 
-def stretched(x: Array, shape: Shape) -> Array:
-    """`np.broadcast_to`."""
-    kept = (0 if size == 1 else step for size, step in zip(x.shape, x.strides, strict=True))
-    return replace(x, shape=shape, strides=(*[0] * (len(shape) - x.ndim), *kept))
-
-
 def merged(arrays: Sequence[Array], inner: int) -> list[Array]:
     """The arrays, with as few axes as they allow before the last `inner`, but at least one.
 
     Those axes broadcast to the first array's. An array that is None stays so.
     """
     outer = arrays[0].shape[: arrays[0].ndim - inner]
-    full = [stretched(x, outer + x.shape[x.ndim - inner :]) for x in arrays if x is not None]
+    full = [x.broadcast_to(outer + x.shape[x.ndim - inner :]) for x in arrays if x is not None]
     sizes: list[int] = []
     steps: list[list[int]] = []
     for axis, size in enumerate(outer):

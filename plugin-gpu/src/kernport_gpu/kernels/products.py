@@ -5,7 +5,7 @@ from itertools import groupby
 
 from kernport import Array, Expression, Weights
 from kernport.dtypes import FLOAT32
-from kernport_gpu.kernels.common import merged, stretched
+from kernport_gpu.kernels.common import merged
 from kernport_gpu.kernels.finish import Ending, Product
 from kernport_gpu.kernels.formulas import as_steps
 from kernport_gpu.kernels.matmul import matmul, operand_type
@@ -19,8 +19,8 @@ FEW_ROWS = 3
 
 
 def gemm(queue: Queue, a: Array, b: Array, c: Array, alpha: float, beta: float, out: Array) -> None:
-    addend = None if c is None else stretched(c, out.shape)
-    out, addend, x, w = merged([out, addend, a, b.swapaxes(-1, -2)], 2)
+    addend = None if c is None else c.broadcast_to(out.shape)
+    out, addend, x, w = merged([out, addend, a, b.mT], 2)
     ending = Ending(
         out,
         addend,
@@ -88,7 +88,7 @@ def _stacks(*arrays: Array) -> list[Array]:
 
 
 def _for_each_entry(w: Array | Packed, x: Array) -> Array | Packed:
-    return w if isinstance(w, Packed) else stretched(w, (*x.shape[:-2], *w.shape))
+    return w if isinstance(w, Packed) else w.broadcast_to((*x.shape[:-2], *w.shape))
 
 
 def _product(x: Array, out: Array) -> Product:

@@ -16,7 +16,6 @@ from kernport_gpu.kernels.common import (
     own_tile,
     put,
     report,
-    stretched,
     tile,
     tiles,
 )
@@ -128,7 +127,7 @@ def gather_along(queue: Queue, x: Array, indices: Array, axis: int, out: Array) 
 
 
 def scatter_rows(queue: Queue, x: Array, indices: Array, out: Array) -> None:
-    x, indices, out = merged([x, stretched(indices, x.shape[:-1])[..., None], out], 2)
+    x, indices, out = merged([x, indices.broadcast_to(x.shape[:-1])[..., None], out], 2)
     rows = Rows(x.shape[:-1], x.size // x.shape[-1], x.shape[-1])
     height, span = tile(rows, AREA // 2)
     arguments = x, out.shape[-2], indices, out, rows, x.shape[:-2], queue.device.fault

@@ -1,0 +1,210 @@
+"""The binding and the device, for every vendor, against the recording stand-in."""
+
+import gc
+import os
+
+import numpy as np
+import pytest
+
+import kernport as kp
+from kernport.placement import device_for
+from kernport_gpu import driver, memory
+from kernport_gpu.backend import Gpu
+from kernport_gpu.errors import DriverError
+from kernport_gpu.vendors import VENDORS
+from kernport_graph import jit
+from tests.helpers import normal, python
+
+every_vendor = pytest.mark.parametrize("card", ["sm_90", "gfx942", "mp_31"])
+X = normal(3, 32)
+
+
+@pytest.mark.parametrize(
+    ("card", "target"),
+    [
+        ("sm_80", ("cuda", 80, 32)),
+        ("sm_90", ("cuda", 90, 32)),
+        ("gfx942", ("hip", "gfx942", 64)),
+        ("gfx1100", ("hip", "gfx1100", 32)),
+        ("mp_31", ("musa", 31, 32)),
+    ],
+)
+def test_the_card_is_recognized_without_making_a_context(stand_in, card, target):
+    backend = (library := stand_in(card)).backend()
+    assert backend.reason is None
+    found = backend.device.driver
+    assert found.target == target
+    assert found.processors == library.card["processors"]
+    assert found.shared_bytes == library.card["shared_bytes"]
+    assert backend.details.startswith("Stand-in")
+    assert not library.count("DevicePrimaryCtxRetain")
+
+
+@pytest.mark.parametrize(
+    ("card", "changes", "advice"),
+    [
+        ("sm_90", {"devices": 0}, "finds no GPU"),
+        ("sm_90", {"version": 11080}, "CUDA 11.8, not 12: install"),
+        ("sm_90", {"major": 7, "minor": 5}, "sm_75"),
+        ("gfx942", {"version": 50731921}, "HIP 5: install ROCm 6"),
+        ("mp_31", {"major": 2}, "mp_21"),
+    ],
+)
+def test_an_unfit_machine_is_declined_with_the_reason(stand_in, card, changes, advice):
+    backend = stand_in(card, **changes).backend()
+    assert advice in backend.reason
+    with pytest.raises(kp.Unsupported, match=advice):
+        kp.to_device(X, backend.device)
+
+
+def test_a_missing_driver_or_symbol_is_declined_with_advice(stand_in):
+    absent = [type("Absent", (type(each),), {"libraries": ("absent.so",)})() for each in VENDORS]
+    assert all(each.driver_advice in Gpu(absent).reason for each in VENDORS)
+    vendor = stand_in().vendor
+    type(vendor).renamed = {**vendor.renamed, "GraphLaunch": "Unheard"}
+    assert "too old to have cuUnheard: install" in Gpu([*absent, vendor]).reason
+
+
+def test_a_triton_that_lacks_the_vendor_is_declined_with_advice(stand_in):
+    assert "install FlagTree" in stand_in("mp_31").backend(trial=True).device.tried()
+
+
+def test_work_on_the_host_touches_no_driver_and_asking_for_one_imports_no_triton():
+    python(
+        """
+        import sys
+        kp.softmax(np.ones(3, np.float32))
+        (gpu,) = (each for each in kp.backends() if each.name == "gpu")
+        assert "_found" not in vars(gpu.device)
+        assert gpu.available or gpu.reason
+        assert not {"triton", "torch"} & set(sys.modules)
+        """
+    )
+
+
+def test_wrong_results_in_the_trial_decline_the_device(stand_in):
+    backend = stand_in().backend(trial=True)  # Its kernels write nothing.
+    with kp.using(backend):
+        assert device_for(1) is None
+        assert kp.which("softmax", X) == "fallback"
+    assert "trial of softmax gave wrong results" in backend.reason
+    with pytest.raises(kp.Unsupported, match="wrong results"):
+        backend.device.empty((1,), np.float32)
+
+
+@pytest.fixture
+def any_triton(monkeypatch):
+    monkeypatch.setattr("kernport_gpu.compiler.supports", lambda target: True)
+
+
+@every_vendor
+def test_a_launch_passes_its_arguments_in_the_kernels_order(stand_in, any_triton, card):
+    backend = (library := stand_in(card)).backend()
+    x, weight = kp.to_device(X, backend.device), kp.to_device(X[0], backend.device)
+    with kp.using(backend):
+        out = kp.rms_norm(x[::-1], weight, eps=0.25)
+    ((_, programs, values),) = library.launched
+    assert programs == 1
+    assert values == [weight.start, 0.25, x.start + 2 * 128, -32, out.start, 32, 3, 3, 32]
+    assert library.count("FuncSetAttribute") == (card != "gfx942")
+    assert library.contexts == []
+    np.testing.assert_array_equal(np.asarray(x[1:, 3:]), X[1:, 3:])
+
+
+def use_everything(backend):
+    step = jit(lambda x: kp.softmax(x * x))
+    with kp.using(backend):
+        for _ in range(3):
+            np.asarray(step(kp.to_device(X, backend.device)))
+        backend.device.synchronize()
+        assert backend.device.has_room(1)
+
+
+@every_vendor
+def test_every_return_code_is_checked(stand_in, any_triton, card):
+    use_everything((library := stand_in(card)).backend())
+    used = {name for name, _ in library.calls}
+    unused = {"GetErrorString", "MemFree", "GraphExecDestroy", "FuncSetAttribute"}
+    assert used >= driver.FUNCTIONS.keys() - unused
+    for function in used - {"GraphExecDestroy"}:
+        (library := stand_in(card)).failing[function] = 700
+        message = f"{library.vendor.symbol(function)} failed: the stand-in's error .700."
+        with pytest.raises(kp.KernportError, match=message):
+            use_everything(library.backend())
+        library.failing.clear()
+
+
+@every_vendor
+def test_a_step_replays_as_one_graph_which_is_freed_with_it(stand_in, any_triton, card):
+    backend = (library := stand_in(card)).backend()
+    w, x = kp.quantize(normal(32, 32), "q4_0"), kp.to_device(X, backend.device)
+    with kp.using(backend):
+        program = jit(lambda x: kp.softmax(kp.linear(kp.rms_norm(x), w))).compile(x).program
+    program.run()
+    program.run()
+    del library.calls[:], library.launched[:]
+    program.run()
+    assert [name for name, _ in library.calls if not name.startswith("Ctx")] == ["GraphLaunch"]
+    assert len(library.launched) == 3
+    del program
+    gc.collect()
+    assert library.count("GraphExecDestroy") == 1
+
+
+def test_a_failed_capture_is_ended(stand_in):
+    backend = (library := stand_in()).backend()
+    x, recording = kp.to_device(X, backend.device), backend.recording()
+    recording.capture(lambda: backend.softmax(x, 1, x.device.empty(x.shape, x.dtype)))
+    recording.replay()
+    library.failing["LaunchKernel"] = 1
+    with pytest.raises(DriverError):
+        recording.replay()
+    library.failing.clear()
+    recording.replay()
+    assert len(library.launched) == 2
+
+
+def test_weights_are_uploaded_once_and_freed_with_their_owner(stand_in):
+    backend = (library := stand_in()).backend()
+    w, x = kp.quantize(normal(512, 32), "q4_0"), kp.to_device(X, backend.device)
+    with kp.using(backend):
+        for _ in range(3):
+            kp.linear(x, w)
+    assert library.count("MemcpyHtoD") == 2
+    idle, nbytes = backend.device._pool.idle_bytes, w.data.size
+    del w
+    assert backend.device._pool.idle_bytes == idle + nbytes
+
+
+def test_the_pool_reuses_blocks_and_gives_back_what_it_would_hoard(stand_in, monkeypatch):
+    monkeypatch.setattr(memory, "MOST_IDLE", 1 << 20)
+    device = (library := stand_in(memory=1 << 24)).backend().device
+    assert len({device.allocate(nbytes).address for nbytes in (100_000, 99_999, 100_001)}) == 1
+    assert (library.count("MemAlloc"), library.count("MemFree")) == (1, 0)
+    device.allocate(1 << 21)
+    assert library.memory == 1 << 24
+
+
+@every_vendor
+def test_running_out_of_memory_is_a_clear_error_and_harms_nothing(stand_in, card):
+    device = stand_in(card, memory=1 << 20).backend().device
+    kept = kp.to_device(X, device)
+    device.allocate(900_000)  # Idle from now on, and in the way of the next.
+    device.allocate(800_000)
+    for nbytes in 1 << 21, 1 << 70:
+        with pytest.raises(MemoryError, match=r"Stand-in is out of memory.* free") as raised:
+            device.allocate(nbytes)
+        assert isinstance(raised.value, kp.KernportError)
+    np.testing.assert_array_equal(np.asarray(kp.to_device(np.asarray(kept), device)), X)
+
+
+def test_a_model_goes_to_a_gpu_only_if_it_fits(stand_in):
+    with kp.using(stand_in(memory=8 << 30).backend()):
+        assert [device_for(gigabytes << 30) for gigabytes in (7, 8)] == ["gpu", None]
+
+
+def test_a_forked_child_is_told_that_it_has_lost_the_gpu(stand_in, monkeypatch):
+    x = kp.to_device(X, stand_in().backend().device)
+    monkeypatch.setattr(os, "getpid", lambda: -1)
+    with pytest.raises(kp.Unsupported, match="use spawn"):
+        np.asarray(x)
