@@ -1,6 +1,7 @@
 """A call that has come before skips the checks, and must still mean what the first one meant."""
 
 import gc
+import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import patch
@@ -103,3 +104,28 @@ def test_anything_with_dlpack_comes_in():
     wanted = -x
     kp.neg(Exporter(x), out=Exporter(x))
     assert (x == wanted).all()
+
+
+def test_a_freed_argument_is_not_mistaken_for_the_next_at_its_address():
+    x = np.zeros(5, np.float32)
+    for number in range(1000, 1040):
+        for _ in range(3):
+            assert kp.add(x, int(str(number)))[0] == number
+
+
+def test_a_call_with_very_many_arguments_is_still_right():
+    for seed in range(4):
+        parts = [normal(1, 1, 1, 3, seed=seed * 100 + index) for index in range(100)]
+        w = kp.quantize(normal(8, 3), "f32")
+        assert nmse(kp.shared_linear(parts[0], *[w] * 600)[-1], parts[0] @ normal(8, 3).T) < 1e-10
+        np.testing.assert_array_equal(kp.concat(parts, 3), np.concatenate(parts, 3))
+
+
+def test_repeated_calls_keep_no_references():
+    x, indices = normal(5, 8), np.array([1, 4])
+    warmed(kp.gather_rows, x, indices)
+    before = sys.getrefcount(x), sys.getallocatedblocks()
+    for _ in range(2000):
+        kp.gather_rows(x, indices)
+    assert sys.getrefcount(x) == before[0]
+    assert sys.getallocatedblocks() < before[1] + 500

@@ -2,7 +2,7 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from kernport.blas import Blas
@@ -40,6 +40,14 @@ class Recording(ABC):
         """A replay that takes other host arrays, of the same layouts, in the places of these.
 
         Any number of threads may call it at once. Offering one makes direct calls quicker.
+        """
+        return None
+
+    def fingerprinter(self) -> Callable[[tuple[Any, ...]], Hashable] | None:
+        """A quicker way than Python's to recognize the arguments of a call that has come before.
+
+        It gives None, or a key that is equal only for the same objects, floats of the same bits,
+        and arrays of the same dtype object, shape, strides and alignment.
         """
         return None
 

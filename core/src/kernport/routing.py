@@ -32,6 +32,7 @@ class Route:
         #: If set, it runs each call's step, in order to time it.
         self.timer: Timer | None = None
         self.shortcuts: dict[Hashable, Any] = {}
+        self.fingerprint: Callable[[tuple[Any, ...]], Hashable] = len  # Until a backend offers one.
         self._choices: dict[Hashable, Backend] = {}
 
     def timed_by(self, timer: Timer) -> "Route":

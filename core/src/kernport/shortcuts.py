@@ -8,7 +8,7 @@ on the new arrays' addresses.
 import inspect
 import math
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import partial, wraps
 from operator import itemgetter
@@ -17,12 +17,13 @@ from typing import Any, TypeAlias, TypeVar, cast
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from kernport.backend import Recording
 from kernport.calls import Call
 from kernport.devices import HOST, Array
 from kernport.dispatch import intercepting, interceptor
 from kernport.expressions import Expression
 from kernport.program import Program
-from kernport.routing import MAX_REMEMBERED, current_route
+from kernport.routing import MAX_REMEMBERED, Route, current_route
 from kernport.views import View
 from kernport.weights import Weights
 
@@ -39,50 +40,51 @@ def operation(function: Function) -> Function:
     out_parameter = list(inspect.signature(function).parameters.values())[-1]
     positional = out_parameter.name == "out" and out_parameter.kind != out_parameter.KEYWORD_ONLY
     out_position = function.__code__.co_argcount - 1 if positional else 1 << 30
-    ndarray = np.ndarray
 
     @wraps(function)
     def wrapper(*arguments: Any, **options: Any) -> Any:
-        key: list[Any] = [function]
-        values, out = arguments, arguments[out_position] if len(arguments) > out_position else None
-        if options:
-            key += options
-            values, out = (*arguments, *options.values()), options.get("out", out)
-        if interceptor.get() is not None:
+        if is_direct := interceptor.get() is None:
+            route = current_route()
+            values = (*arguments, *options.values()) if options else arguments
+            key = function, route.fingerprint(values)
+            if known := route.shortcuts.get(key + tuple(options) if options else key):
+                return known[0](values)
+        out = arguments[out_position] if len(arguments) > out_position else options.get("out")
+        if not is_direct:
             result = function(*arguments, **options)
             return _scalar_view(result) if out is None else result
-        for value in values:
-            kind = type(value)
-            if kind is ndarray and value.flags.aligned:
-                key += value.shape, value.strides, value.dtype
-                if out is not None and not _clear_of(out, value, key):
-                    break
-            elif kind in _BY_VALUE:
-                key += kind, value
-            elif kind is float:
-                key.append(value.hex())
-            elif kind is Weights:
-                key += kind, id(value)
-            elif _is_sizes(value):
-                key += kind, value
-            else:
-                break
-        else:
-            table = current_route().shortcuts
-            if shortcut := table.get(signature := tuple(key), _IMPOSSIBLE):
-                return shortcut(values)
-            result = function(*arguments, **options)
-            if shortcut is _SEEN_ONCE:
-                _remember(table, signature, partial(_call, function, [*options]), values)
-            elif signature not in table:
-                if len(table) >= MAX_REMEMBERED:
-                    table.clear()
-                table[signature] = _SEEN_ONCE
-            return _scalar(result) if out is None else result
+        signature = _signature([function, *options], values, out)
+        if shortcut := route.shortcuts.get(signature, _IMPOSSIBLE):
+            return shortcut(values)
         result = function(*arguments, **options)
+        if shortcut is _SEEN_ONCE:
+            _remember(route, signature, function, [*options], values, out)
+        elif signature is not None and signature not in route.shortcuts:
+            if len(route.shortcuts) >= MAX_REMEMBERED:
+                route.shortcuts.clear()
+            route.shortcuts[signature] = _SEEN_ONCE
         return _scalar(result) if out is None else result
 
     return cast(Function, wrapper)
+
+
+def _signature(key: list[Any], values: Sequence[Any], out: Any) -> Hashable:
+    """All that the checks and the planning depend on, or None if that is not known."""
+    for value in values:
+        kind = type(value)
+        if kind is np.ndarray and value.flags.aligned:
+            key += value.shape, value.strides, value.dtype
+            if out is not None and not _clear_of(out, value, key):
+                return None
+        elif kind in _BY_VALUE or _is_sizes(value):
+            key += kind, value
+        elif kind is float:
+            key += float, value.hex()
+        elif kind is Weights:
+            key += kind, id(value)
+        else:
+            return None
+    return len(values), *key
 
 
 def _clear_of(out: Any, array: Array, key: list[Any]) -> bool:
@@ -113,17 +115,36 @@ def _call(function: Callable[..., Any], names: list[str], values: Sequence[Any])
     return function(*values[:split], **dict(zip(names, values[split:], strict=True)))
 
 
-def _remember(table: dict[Any, Any], key: Any, function: Shortcut, values: Sequence[Any]) -> None:
-    table[key] = _IMPOSSIBLE
+def _remember(
+    route: Route,
+    signature: Hashable,
+    function: Callable[..., Any],
+    names: list[str],
+    values: tuple[Any, ...],
+    out: Any,
+) -> None:
+    table = route.shortcuts
+    table[signature] = _IMPOSSIBLE
     arrays = [value for value in values if type(value) is np.ndarray]
-    if all(array.dtype.isnative and array.size for array in arrays):
-        table[key] = _record(function, values) or _IMPOSSIBLE
+    is_plain = all(array.dtype.isnative and array.size for array in arrays)
+    if is_plain and (recorded := _record(partial(_call, function, names), values)):
+        table[signature], recording = recorded
+        # A fingerprint does not show whether `out` overlaps an argument.
+        if out is None and (fingerprint := recording.fingerprinter()):
+            route.fingerprint = fingerprint
+            # It holds addresses, which nothing else may take meanwhile.
+            held = (
+                [x.dtype for x in arrays],
+                [x for x in values if type(x) not in (np.ndarray, Weights)],
+            )
+            if key := fingerprint(values):
+                table[function, key, *names] = recorded[0], held
     for weights in (value for value in values if type(value) is Weights):
         # Their id may be another's next, and the shortcut keeps their packed form alive.
         weights.prepared(id(table), partial(weakref.finalize, weights, table.clear))
 
 
-def _record(function: Shortcut, values: Sequence[Any]) -> Shortcut | None:
+def _record(function: Shortcut, values: Sequence[Any]) -> tuple[Shortcut, Recording] | None:
     buffers: list[Array] = []
     calls: list[Call] = []
 
@@ -145,8 +166,12 @@ def _record(function: Shortcut, values: Sequence[Any]) -> Shortcut | None:
             del buffers[:], calls[:]
             function(tuple(stand_ins))
 
-    if not (replay := Program(calls).relocatable([*stand_ins, *buffers])):
+    if not (replay := (program := Program(calls)).relocatable([*stand_ins, *buffers])):
         return None
+    return _shortcut(replay, buffers, written, result), program.recordings[0]
+
+
+def _shortcut(replay: Shortcut, buffers: list[Array], written: list[int], result: Any) -> Shortcut:
     layouts = [(buffer.shape, buffer.dtype) for buffer in buffers]
     if written:
         return partial(_run, replay, layouts, itemgetter(written[0]))
@@ -163,7 +188,7 @@ def _record(function: Shortcut, values: Sequence[Any]) -> Shortcut | None:
 
 def _run_into_new(replay: Shortcut, empty: Any, shape: Any, dtype: Any, values: Any) -> Any:
     result = empty(shape, dtype)
-    replay((*values, result))
+    replay(values + (result,))  # noqa: RUF005  Quicker than unpacking.
     return result if shape else result[()]
 
 

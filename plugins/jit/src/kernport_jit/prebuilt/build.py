@@ -15,8 +15,11 @@ from kernport_jit.isa import Isa
 from kernport_jit.kernel import Routine, Signature
 from kernport_jit.library import Library, object_code
 from kernport_jit.prebuilt.backend import PrebuiltBackend, library_file
-from kernport_jit.runtime.relocation import relocate_and_run
+from kernport_jit.runtime.cpython import fingerprint
+from kernport_jit.runtime.relocation import relocate_and_run, relocate_and_run_briefly
 from kernport_jit.runtime.scheduler import run, serve
+
+RUNTIME = run, serve, relocate_and_run, relocate_and_run_briefly, fingerprint
 
 
 class Catalog(Library):
@@ -50,7 +53,7 @@ def catalog(isa: Isa) -> list[tuple[Routine, Signature]]:
     for call in (call for case in CASES for call in example_calls(case)):
         if backend.implements(call.operation):
             backend.declines(call)
-    return [(run, ()), (serve, ()), (relocate_and_run, ()), *backend.library.wanted]
+    return [*((each, ()) for each in RUNTIME), *backend.library.wanted]
 
 
 def build_libraries(folder: Path, isas: Iterable[Isa], extras: Sequence[Routine] = ()) -> None:

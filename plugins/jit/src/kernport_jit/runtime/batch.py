@@ -2,7 +2,7 @@
 
 import math
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -12,6 +12,7 @@ import numpy as np
 import kernport as kp
 from kernport_jit.kernel import Kernel, address_of, encode
 from kernport_jit.library import Library
+from kernport_jit.runtime.cpython import as_builtin, fingerprint
 from kernport_jit.runtime.relocation import Relocated
 from kernport_jit.runtime.scheduler import Launch
 
@@ -119,6 +120,9 @@ class Batch(kp.Recording):
         for piece in self.slices:
             threads = kp.get_threads() if piece.cost >= _WORTH_WAKING else 1
             piece.check(self.library.run(piece.words, threads))
+
+    def fingerprinter(self) -> Callable[[tuple[Any, ...]], Hashable]:
+        return as_builtin(self.library.address(fingerprint))
 
     def relocatable(self, arguments: Sequence[Any]) -> Callable[[tuple[Any, ...]], None] | None:
         piece, *others = self.slices

@@ -1,7 +1,7 @@
 """Replays a few launches on other arrays, with as little Python on the way as can be.
 
-The native side reads the arrays' addresses straight out of a tuple of them, as C extensions do
-through the macros PyTuple_GET_ITEM and PyArray_DATA, and patches a copy of the launches.
+The native side reads the arrays' addresses straight out of a tuple of them, and patches a copy of
+the launches.
 """
 
 from array import array
@@ -15,29 +15,65 @@ from numpy.lib.array_utils import byte_bounds
 import kernport as kp
 from kernport.devices import ALIGNMENT
 from kernport_jit.kernel import Routine, address_of
-from kernport_jit.language import Pointer, Value, i64, loop, scratch
+from kernport_jit.language import (
+    Pointer,
+    Value,
+    Var,
+    as_value,
+    finish,
+    i64,
+    loop,
+    scratch,
+    spans,
+    u8,
+    when,
+)
 from kernport_jit.library import Library
+from kernport_jit.runtime.cpython import Builtin, as_builtin, contents_of, data_of, items_of
 from kernport_jit.runtime.scheduler import run_launches
 from kernport_jit.runtime.workers import callable_at, ffi
 
 _MAX_WORDS = 4096
+_STACK_ROOM = 32 << 10
 
 
 @Routine
-def relocate_and_run(plan: Pointer, items: Value, pool: Value) -> None:
-    """The plan is two counts, where an array keeps its address, the words, and then the patches.
+def relocate_and_run(plan: Pointer, arrays: Value, pool: Value) -> None:
+    """The last array holds the temporaries."""
+    finish(_run(plan, arrays, pool, lambda: data_of(items_of(arrays)[plan[2]])))
+
+
+@Routine
+def relocate_and_run_briefly(state: Pointer, arrays: Value, _: Value) -> None:
+    """A built-in function, for work too short to share or to release the GIL for."""
+    python, room = Builtin(state), scratch(u8, _STACK_ROOM)
+    status = _run(contents_of(python.given(0)), arrays, as_value(0), lambda: room.location)
+    with when(status == 0):
+        finish(python.call("Py_NewRef", python.known(None)))
+    number = python.call("PyLong_FromLongLong", status)
+    with when(number == 0):
+        finish(0)
+    result = python.call("PyObject_CallOneArg", python.given(1), number)
+    python.call("Py_DecRef", number)
+    finish(result)
+
+
+def _run(plan: Pointer, arrays: Value, pool: Value, room: Callable[[], Value]) -> Value:
+    """The plan is the counts of words, patches and arguments, then the words and the patches.
 
     A patch is a word, the array whose address is added to it, and a mask to align the sum with.
     """
-    words, patches, data_offset = plan[0], plan[1], plan[2]
-    launches = scratch(i64, _MAX_WORDS)
-    for index in loop(words):
-        launches[index] = plan[3 + index]
-    for index in loop(patches):
-        patch = plan + (3 + words + 3 * index)
-        address = Pointer.at(Pointer.at(items, i64)[patch[1]] + data_offset, i64)[0]
-        launches[patch[0]] += address + patch[2] & ~patch[2]
-    run_launches(launches, words, pool)
+    words, launches = plan[0], scratch(i64, _MAX_WORDS)
+    for span in spans(words):
+        launches[span] = (plan + 3)[span]
+    for index in loop(plan[1]):
+        patch, address = plan + (3 + words + 3 * index), Var(0)
+        with when(patch[1] < plan[2]):
+            address.value = data_of(items_of(arrays)[patch[1]])
+        with when(patch[1] == plan[2]):
+            address.value = room()
+        launches[patch[0]] += address.value + patch[2] & ~patch[2]
+    return run_launches(launches, words, pool)
 
 
 @dataclass
@@ -71,7 +107,7 @@ class Relocated:
                     break
         if unused or len(words) > _MAX_WORDS:
             return None
-        plan = array("q", [len(words), len(patches) // 3, object.__basicsize__, *words, *patches])
+        plan = array("q", [len(words), len(patches) // 3, len(arguments), *words, *patches])
         return cls(plan, list(homes), room and room + ALIGNMENT)
 
     def moves(self, x: kp.Array) -> bool:
@@ -80,14 +116,17 @@ class Relocated:
     def replayer(
         self, library: Library, parallel: bool, check: Callable[[int], None], kept: object
     ) -> Callable[[tuple[Any, ...]], None]:
+        if not parallel and self.room <= _STACK_ROOM:
+            address = library.address(relocate_and_run_briefly)
+            return as_builtin(address, self.plan.tobytes(), check, kept)
         native, plan = callable_at(library.address(relocate_and_run)), ffi.from_buffer(self.plan)
-        room, first_item = self.room, tuple.__basicsize__
+        room = self.room
 
         def replay(arrays: tuple[Any, ...], _kept: object = kept) -> None:
             if room:
                 arrays = (*arrays, np.empty(room, np.uint8))
             workers = library.workers(kp.get_threads()) if parallel else 0
-            if status := native(plan, id(arrays) + first_item, workers):
+            if status := native(plan, id(arrays), workers):
                 check(status)
 
         return replay

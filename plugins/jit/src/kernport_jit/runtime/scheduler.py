@@ -56,10 +56,10 @@ _FOREVER, _NAP_MICROSECONDS = -1, 20
 
 @Routine
 def run(launches: Pointer, words: Value, pool_location: Value) -> None:
-    run_launches(launches, words, pool_location)
+    finish(run_launches(launches, words, pool_location))
 
 
-def run_launches(launches: Pointer, words: Value, pool_location: Value) -> None:
+def run_launches(launches: Pointer, words: Value, pool_location: Value) -> Value:
     """Run launches in order. Returns 0, or one more than the offset of the first that faults."""
     pool = Pointer.at(pool_location, i64)
     has_pool = Var(pool_location != 0)
@@ -81,7 +81,7 @@ def run_launches(launches: Pointer, words: Value, pool_location: Value) -> None:
 
     with when(has_pool.value):
         (pool + Shared.BUSY).exchange(0)
-    finish(status.value)
+    return status.value
 
 
 @Routine

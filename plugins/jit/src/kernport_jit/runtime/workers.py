@@ -1,6 +1,5 @@
 """The process's one pool of workers: Python threads that enter `serve` and never come back."""
 
-import ctypes
 import os
 import threading
 from collections.abc import Callable
@@ -11,6 +10,7 @@ from typing import Any
 import cffi
 
 from kernport.settings import MAX_THREADS
+from kernport_jit.runtime.cpython import location_of
 from kernport_jit.runtime.scheduler import Seat, Shared
 
 ffi = cffi.FFI()
@@ -24,8 +24,7 @@ def callable_at(address: int) -> Any:
 
 def _cpython(name: str, signature: str = "void(*)(void)") -> Any:
     """CPython's raw locks and memory work on every platform, and without the GIL."""
-    location = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
-    return ffi.cast(signature, location)
+    return ffi.cast(signature, location_of(name))
 
 
 def _as_word(pointer: Any) -> int:
