@@ -152,5 +152,5 @@ def test_optimized_programs_give_what_direct_calls_give(varying):
 
 @pytest.mark.slow
 def test_so_do_they_with_compiled_kernels():
-    for seed in range(1000, 1025):
+    for seed in range(1000, 1100):
         check(seed, None)

@@ -133,6 +133,6 @@ def _mask(maskings: tuple[_Masking, ...], node: Node) -> Array | None:
             total = mask if total is None else kp.add(total, mask)
         else:
             number: type[np.generic] = node.dtype.type
-            choices = number(0) if total is None else total, number(fill)  # type: ignore[call-arg]
+            choices = number(0) if total is None else total, number(fill)
             total = kp.where(mask, *choices[:: 1 if keeps else -1])
     return total

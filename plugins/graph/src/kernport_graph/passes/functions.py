@@ -13,8 +13,8 @@ from kernport_graph.passes.rewriter import Node, Rewriter
 
 _TANH_FACTOR = math.sqrt(2 / math.pi)
 
-#: Each is `x * (offset + gate(polynomial of x)) * factor`.
-_GATED = {
+#: Each is `x * (offset + gate(polynomial)) * factor`: its name, polynomial, offset and factor.
+_GATED: dict[str, tuple[str, list[float], float, float]] = {
     "erf": ("gelu", [0, math.sqrt(0.5)], 1, 0.5),
     "tanh": ("gelu_tanh", [0, _TANH_FACTOR, 0, 0.044715 * _TANH_FACTOR], 1, 0.5),
     "sigmoid": ("silu", [0, 1], 0, 1),

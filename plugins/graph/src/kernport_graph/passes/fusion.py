@@ -66,7 +66,7 @@ def _fused(graph: Rewriter, node: Node, variables: int = MAX_OPERANDS) -> Array 
     number = next((each for each in numbers if each != BOOL), BOOL)
     inputs, (outer, operands) = Inputs(graph), Formula.of(node)
     inner = [
-        each and _inlined(each, x, inputs, number)
+        _inlined(each, x, inputs, number) if each else None
         for each, x in zip(producers, operands, strict=True)
     ]
     if not any(inner):

@@ -9,6 +9,7 @@ from kernport import Array, Expression, primitives
 from kernport.dtypes import is_float
 from kernport_graph.passes.constants import frozen
 from kernport_graph.passes.formulas import SUMS, Formula, X, factor_of
+from kernport_graph.passes.fusion import MAX_TERMS
 from kernport_graph.passes.rewriter import Node, Rewriter
 from kernport_graph.passes.tails import Tail, absorb_tail, along
 from kernport_graph.passes.views import broadcast_to
@@ -69,6 +70,8 @@ def _finish_layer(graph: Rewriter, tail: Tail) -> Array | None:
         return None
     vectors = tail.vectors(_CHANNELS[operation])
     if not tail.others:
+        if activation and tail.expression(activation).size > MAX_TERMS:
+            return None
         arguments[_ACTIVATION[operation]] = tail.expression(activation or X)
     elif (
         not activation
@@ -111,7 +114,10 @@ def _scaled(weight: Array, scale: Array) -> Array:
 
 def _line(expression: Expression, start: Any, vectors: list[Any]) -> list[Array] | None:
     """The slope of an expression that is linear in its first input, and its value at the start."""
-    inputs = [(1.0, np.asarray(start, float)), *((None, x.astype(float)) for x in vectors)]
+    inputs: list[Any] = [
+        (1.0, np.asarray(start, float)),
+        *((None, x.astype(float)) for x in vectors),
+    ]
     try:
         with np.errstate(all="ignore"):
             slope, value = expression.evaluate(inputs, lambda number: (None, number), _with_slope)
