@@ -6,6 +6,7 @@ Speed is of `run` in a warm session. Start-up is a whole process, from its launc
 result, with a warm kernel cache; peak memory is that process's, which needs Linux.
 """
 
+import os
 import subprocess
 import sys
 import time
@@ -118,11 +119,13 @@ def speed(name, threads, rounds):
         }
 
 
-def first_result(package, *arguments):
+def first_result(package, bytecode, *arguments):
     """The seconds that it takes a new process, and that process's peak memory in MiB."""
     command = [sys.executable, "-c", FIRST_RESULT.format(package=package), *map(str, arguments)]
+    # An installed package has its bytecode, whatever this shell says about writing that.
+    variables = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": bytecode}
     start = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=variables) as process:
         kilobytes = int(process.stdout.readline())
         return time.perf_counter() - start, kilobytes / 1024
 
@@ -130,7 +133,7 @@ def first_result(package, *arguments):
 def start_up(name, threads, rounds):
     with TemporaryDirectory() as folder:
         np.savez(feeds := Path(folder, "feeds.npz"), **zoo.feeds(name))
-        arguments = zoo.model_path(name), feeds, threads
+        arguments = folder, zoo.model_path(name), feeds, threads
         _warming, *trials = [
             [first_result(package, *arguments) for package in ("kernport_onnx", "onnxruntime")]
             for _ in range(rounds + 1)

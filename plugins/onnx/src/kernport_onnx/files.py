@@ -8,20 +8,20 @@ from typing import Any, TypeAlias
 import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
-from onnx import ModelProto, SparseTensorProto, TensorProto, helper, numpy_helper
 
 import kernport as kp
+from kernport_onnx.messages import array_of, dtype_of, pb
 from kernport_onnx.values import frozen, is_numeric
 from kernport_onnx.wire import OWN_FILE, parse_model
 
-Source: TypeAlias = str | os.PathLike[str] | bytes | ModelProto
+Source: TypeAlias = str | os.PathLike[str] | bytes | pb.ModelProto
 
 
 class ModelFile:
     """The model's message, and its tensors as read-only arrays."""
 
     def __init__(self, source: Source) -> None:
-        if isinstance(source, ModelProto):
+        if isinstance(source, pb.ModelProto):
             source = source.SerializeToString()
         if not isinstance(source, str | os.PathLike | bytes):
             raise kp.DTypeError(f"a model is a path or bytes, not {type(source).__name__}")
@@ -35,35 +35,31 @@ class ModelFile:
         if not (self.model.graph.output and self.model.opset_import):
             raise kp.FormatError(f"{name} is no whole ONNX model: it lacks outputs or an opset")
 
-    def array(self, tensor: TensorProto | SparseTensorProto) -> NDArray[Any]:
-        name = tensor.name if isinstance(tensor, TensorProto) else tensor.values.name
+    def array(self, tensor: pb.TensorProto | pb.SparseTensorProto) -> NDArray[Any]:
+        name = tensor.name if isinstance(tensor, pb.TensorProto) else tensor.values.name
         try:
             if any(size < 0 for size in tensor.dims):
                 raise ValueError(f"its shape is {list(tensor.dims)}")
-            array = self._dense(tensor) if isinstance(tensor, TensorProto) else self._sparse(tensor)
+            array = (
+                self._dense(tensor) if isinstance(tensor, pb.TensorProto) else self._sparse(tensor)
+            )
         except kp.KernportError as error:
             raise type(error)(f"tensor {name!r}: {error}") from None
         except (ValueError, TypeError, LookupError, MemoryError) as error:
             raise kp.FormatError(f"tensor {name!r} is damaged: {error}") from None
         return frozen(array)  # type: ignore[no-any-return]
 
-    def release(self) -> None:
-        """Give back the pages that were read. Any that is touched again returns from its file."""
-        for contents in self._contents.values():
-            if isinstance(contents, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
-                contents.madvise(mmap.MADV_DONTNEED)
-
-    def _dense(self, tensor: TensorProto) -> NDArray[Any]:
+    def _dense(self, tensor: pb.TensorProto) -> NDArray[Any]:
         if not tensor.external_data:
-            return numpy_helper.to_array(tensor)
+            return array_of(tensor)
         data = self._external({entry.key: entry.value for entry in tensor.external_data})
-        dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
+        dtype = dtype_of(tensor.data_type)
         if is_numeric(dtype):
             return np.frombuffer(data, dtype).reshape(tensor.dims)
-        packed = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=bytes(data))
-        return numpy_helper.to_array(packed)
+        packed = pb.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=bytes(data))
+        return array_of(packed)
 
-    def _sparse(self, tensor: SparseTensorProto) -> NDArray[Any]:
+    def _sparse(self, tensor: pb.SparseTensorProto) -> NDArray[Any]:
         values, indices = self._dense(tensor.values), self._dense(tensor.indices)
         array = np.zeros(tensor.dims, values.dtype)
         array.put(

@@ -6,10 +6,10 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, GraphProto, NodeProto, SparseTensorProto, TensorProto, helper
 
 import kernport as kp
 from kernport_onnx.files import ModelFile
+from kernport_onnx.messages import pb, value_of
 from kernport_onnx.opsets import domain_of
 from kernport_onnx.values import frozen
 
@@ -18,7 +18,7 @@ _CONSTANT_DTYPES = {"value_float": np.float32, "value_int": np.int64, "value_str
 
 @dataclass(eq=False)
 class Node:
-    proto: NodeProto
+    proto: pb.NodeProto
     opsets: dict[str, int]
     file: ModelFile
     #: The operator's name, after its domain if that is not the default.
@@ -54,7 +54,7 @@ class Node:
 class Block:
     """A model's graph, or a branch or a body within it."""
 
-    proto: GraphProto
+    proto: pb.GraphProto
     inputs: list[str]
     outputs: list[str]
     constants: dict[str, Any]
@@ -70,7 +70,7 @@ class Block:
 
 
 def read_block(
-    graph: GraphProto, opsets: dict[str, int], file: ModelFile, outer: Collection[str] = ()
+    graph: pb.GraphProto, opsets: dict[str, int], file: ModelFile, outer: Collection[str] = ()
 ) -> Block:
     constants = {tensor.name: file.array(tensor) for tensor in graph.initializer}
     constants |= {tensor.values.name: file.array(tensor) for tensor in graph.sparse_initializer}
@@ -93,7 +93,7 @@ def read_block(
 
 
 def _read_node(
-    proto: NodeProto, opsets: dict[str, int], file: ModelFile, visible: Collection[str]
+    proto: pb.NodeProto, opsets: dict[str, int], file: ModelFile, visible: Collection[str]
 ) -> Node:
     inputs, outputs = _trimmed(proto.input), _trimmed(proto.output)
     domain = domain_of(proto.domain)
@@ -106,18 +106,18 @@ def _read_node(
     if missing := [name for name in inputs if name and name not in visible]:
         raise kp.FormatError(f"{label}: nothing makes its input {missing[0]!r}")
 
-    def value_of(attribute: AttributeProto) -> Any:
+    def read(attribute: pb.AttributeProto) -> Any:
         try:
-            value = helper.get_attribute_value(attribute)
+            value = value_of(attribute)
         except ValueError as error:
             raise kp.FormatError(f"{label}: {error}") from None
-        if isinstance(value, GraphProto):
+        if isinstance(value, pb.GraphProto):
             return read_block(value, opsets, file, visible)
-        if isinstance(value, TensorProto | SparseTensorProto):
+        if isinstance(value, pb.TensorProto | pb.SparseTensorProto):
             return file.array(value)
-        return _decoded(value)
+        return value
 
-    attributes = {attribute.name: value_of(attribute) for attribute in proto.attribute}
+    attributes = {attribute.name: read(attribute) for attribute in proto.attribute}
     return Node(proto, opsets, file, operator, label, inputs, outputs, attributes)
 
 
@@ -126,12 +126,6 @@ def _trimmed(names: Collection[str]) -> list[str]:
     while kept and not kept[-1]:
         kept.pop()
     return kept
-
-
-def _decoded(value: Any) -> Any:
-    if isinstance(value, list):
-        return list(map(_decoded, value))
-    return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
 def _constant(node: Node) -> Any:

@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
-from onnx import FunctionProto, ModelProto, NodeProto, TypeProto, defs, helper
-
 import kernport as kp
 from kernport.dtypes import DType
+from kernport_onnx.messages import pb
 
 #: Older models are converted to this. From here on, lowerings and the reference know each version.
 OLDEST_DIRECT = 11
+#: A later opset is taken only if the installed onnx package knows it.
+NEWEST_DIRECT = 29
 
 
-def opsets_of(model: ModelProto | FunctionProto) -> dict[str, int]:
+def opsets_of(model: pb.ModelProto | pb.FunctionProto) -> dict[str, int]:
     return {domain_of(each.domain): each.version for each in model.opset_import}
 
 
@@ -20,7 +21,7 @@ def domain_of(name: str) -> str:
     return "" if name == "ai.onnx" else name
 
 
-def modernized(model: ModelProto) -> ModelProto:
+def modernized(model: pb.ModelProto) -> pb.ModelProto:
     """The model without functions of its own, in an opset that the importer knows."""
     if model.functions:
         from onnx.inliner import inline_local_functions
@@ -29,9 +30,11 @@ def modernized(model: ModelProto) -> ModelProto:
             model = inline_local_functions(model, convert_version=True)
         except Exception as error:
             raise kp.FormatError(f"the model's functions cannot be inlined: {error}") from None
-    version, newest = opsets_of(model).get("", OLDEST_DIRECT), defs.onnx_opset_version()
-    if version > newest:
-        raise kp.Unsupported(f"the model has opset {version}, and the onnx package knows {newest}")
+    if (version := opsets_of(model).get("", OLDEST_DIRECT)) > NEWEST_DIRECT:
+        from onnx.defs import onnx_opset_version
+
+        if version > (newest := onnx_opset_version()):
+            raise kp.Unsupported(f"the model has opset {version}, but onnx knows only {newest}")
     if version >= OLDEST_DIRECT:
         return model
     if version == 8 and any(node.op_type == "Scan" for node in model.graph.node):
@@ -46,12 +49,13 @@ def modernized(model: ModelProto) -> ModelProto:
 
 
 def function_body(
-    node: NodeProto, opsets: dict[str, int], tensors: Sequence[tuple[DType, int] | None]
-) -> ModelProto | None:
+    node: pb.NodeProto, opsets: dict[str, int], tensors: Sequence[tuple[DType, int] | None]
+) -> pb.ModelProto | None:
     """The node in simpler operators, if its schema has that for inputs of these dtypes and ranks.
 
     The graph's inputs and outputs have the node's names.
     """
+    from onnx import defs, helper
     from onnx.inliner import inline_local_functions
 
     domain = domain_of(node.domain)
@@ -68,10 +72,10 @@ def function_body(
         text = build(version, node.SerializeToString(), types)
     else:
         return None
-    if not (body := FunctionProto.FromString(text)).node:
+    if not (body := pb.FunctionProto.FromString(text)).node:
         return None
 
-    call = NodeProto.FromString(node.SerializeToString())
+    call = pb.NodeProto.FromString(node.SerializeToString())
     call.domain, call.op_type = body.domain, body.name = "body", node.op_type
     given = {attribute.name for attribute in node.attribute}
     defaults = (each.default_value for name, each in schema.attributes.items() if name not in given)
@@ -86,8 +90,10 @@ def function_body(
     return inline_local_functions(model)
 
 
-def _type_of(tensor: tuple[DType, int] | None) -> TypeProto:
+def _type_of(tensor: tuple[DType, int] | None) -> pb.TypeProto:
+    from onnx import helper
+
     if tensor is None:
-        return TypeProto()
+        return pb.TypeProto()
     dtype, ndim = tensor
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(dtype), [None] * ndim)

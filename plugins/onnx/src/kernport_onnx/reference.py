@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from onnx import defs, helper
 
 import kernport as kp
 from kernport.dispatch import intercepted
@@ -18,6 +17,8 @@ _RANDOM = "Random", "Bernoulli", "Multinomial", "Dropout"
 
 
 def check_known(node: Node) -> None:
+    from onnx import defs
+
     if not defs.has(node.proto.op_type, node.version, node.domain):
         raise kp.Unsupported(f"{node.label}: unknown operator (opset {node.version})")
 
@@ -39,7 +40,8 @@ class _Reference:
     """A function of the node's `needs`, which returns its named outputs."""
 
     def __init__(self, node: Node) -> None:
-        from onnx.reference import ReferenceEvaluator  # It takes long to import.
+        from onnx import helper
+        from onnx.reference import ReferenceEvaluator
 
         self._needs = node.needs
         self._folded: tuple[list[Any], list[Any]] | None = None

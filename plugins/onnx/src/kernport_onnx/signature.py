@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, TypeProto, ValueInfoProto, helper
 
 import kernport as kp
 from kernport.dtypes import DType
 from kernport.exchange import to_array
+from kernport_onnx.messages import dtype_of, pb
 from kernport_onnx.values import is_numeric
 
 Dimension = int | str | None
@@ -29,14 +29,14 @@ class NodeArg:
     has_rank: bool
 
     @classmethod
-    def of(cls, value: ValueInfoProto) -> "NodeArg":
+    def of(cls, value: pb.ValueInfoProto) -> "NodeArg":
         try:
             text, tensor = _described(value.type)
         except (KeyError, ValueError):
             raise kp.FormatError(f"{value.name!r} has an unknown element type") from None
         if tensor is None or not tensor.elem_type:
             return cls(value.name, text, [], None, False)
-        dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+        dtype = dtype_of(tensor.elem_type)
         if "seq" in text:
             return cls(value.name, text, [], dtype, False)
         shape = [_dimension(each) for each in tensor.shape.dim]
@@ -95,7 +95,7 @@ class NodeArg:
         )
 
 
-def _described(kind: TypeProto) -> tuple[str, TypeProto.Tensor | None]:
+def _described(kind: pb.TypeProto) -> tuple[str, pb.TypeProto.Tensor | None]:
     match kind.WhichOneof("value"):
         case "tensor_type":
             return f"tensor({_element(kind.tensor_type.elem_type)})", kind.tensor_type
@@ -109,7 +109,7 @@ def _described(kind: TypeProto) -> tuple[str, TypeProto.Tensor | None]:
 
 
 def _element(element_type: int) -> str:
-    return TensorProto.DataType.Name(element_type).lower()
+    return pb.TensorProto.DataType.Name(element_type).lower()
 
 
 def _dimension(dimension: Any) -> Dimension:

@@ -7,9 +7,9 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-from onnx import helper
 
 import kernport as kp
+from kernport_onnx.messages import dtype_of
 from kernport_onnx.nodes import Node
 from kernport_onnx.values import Sizes, from_elements, is_numeric
 
@@ -27,7 +27,7 @@ def compute(node: Node, inputs: list[Any]) -> Sizes | kp.Array | None:
         return None
     function, dtype_from = _ARITHMETIC[node.operator]
     if node.operator == "Cast":
-        dtype = helper.tensor_dtype_to_np_dtype(node.attributes["to"])
+        dtype = dtype_of(node.attributes["to"])
     else:
         dtype = BOOL if dtype_from is None else inputs[dtype_from].dtype
     if dtype.kind not in "ib" and not (isinstance(inputs[0], Sizes) and is_numeric(dtype)):

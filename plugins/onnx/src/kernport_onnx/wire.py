@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from onnx import GraphProto, ModelProto, TensorProto
+from kernport_onnx.messages import pb
 
 #: The location of external data that lies in the model's own file. No path has a NUL in it.
 OWN_FILE = "\0"
@@ -14,9 +14,9 @@ LEAST_MAPPED = 1 << 14
 _VARINT, _LENGTH_PREFIXED = 0, 2
 _FIXED_WIDTHS = {1: 8, 5: 4}
 _TO_WEIGHTS = (
-    ModelProto.GRAPH_FIELD_NUMBER,
-    GraphProto.INITIALIZER_FIELD_NUMBER,
-    TensorProto.RAW_DATA_FIELD_NUMBER,
+    pb.ModelProto.GRAPH_FIELD_NUMBER,
+    pb.GraphProto.INITIALIZER_FIELD_NUMBER,
+    pb.TensorProto.RAW_DATA_FIELD_NUMBER,
 )
 
 
@@ -27,9 +27,9 @@ class _Field(NamedTuple):
     stop: int
 
 
-def parse_model(data: memoryview) -> ModelProto:
+def parse_model(data: memoryview) -> pb.ModelProto:
     """The model, in which each large initializer has become external data in `OWN_FILE`."""
-    return ModelProto.FromString(_without_weights(data, 0, len(data), _TO_WEIGHTS))
+    return pb.ModelProto.FromString(_without_weights(data, 0, len(data), _TO_WEIGHTS))
 
 
 def _without_weights(data: memoryview, start: int, stop: int, path: tuple[int, ...]) -> bytes:
@@ -49,7 +49,7 @@ def _without_weights(data: memoryview, start: int, stop: int, path: tuple[int, .
 
 def _reference_to(field: _Field) -> bytes:
     """Fields that join the tensor's others, as protobuf merges messages that are concatenated."""
-    tensor = TensorProto()
+    tensor = pb.TensorProto()
     place = {"location": OWN_FILE, "offset": field.contents, "length": field.stop - field.contents}
     for key, value in place.items():
         tensor.external_data.add(key=key, value=str(value))

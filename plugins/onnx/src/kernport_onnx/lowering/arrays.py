@@ -6,19 +6,19 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from onnx import helper
 
 import kernport as kp
 from kernport.arguments import as_axis
 from kernport.dtypes import DType
 from kernport_graph import Size, Tensor, as_tensor, broadcast_to
 from kernport_onnx.lowering.registry import decline_if
+from kernport_onnx.messages import dtype_of
 from kernport_onnx.values import frozen, is_numeric
 
 
 def numeric_dtype(element_type: int) -> DType:
     """The dtype of an ONNX element type. Strings and types narrower than a byte are declined."""
-    dtype = helper.tensor_dtype_to_np_dtype(element_type)
+    dtype = dtype_of(element_type)
     decline_if(not is_numeric(dtype))
     return dtype
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from onnx import ValueInfoProto
 
 import kernport as kp
 from kernport import Array
@@ -12,6 +11,7 @@ from kernport.arguments import as_axis
 from kernport_graph import Size, Tensor, TensorList, cond, host_call, while_loop
 from kernport_onnx.lowering.arrays import along, constant, stack, take
 from kernport_onnx.lowering.registry import lowers
+from kernport_onnx.messages import pb
 from kernport_onnx.nodes import Node
 from kernport_onnx.signature import NodeArg
 from kernport_onnx.values import Sizes, as_data
@@ -84,7 +84,7 @@ def scan(
 
 
 def _repeat(
-    turn: Body, count: Any, going: Any, carried: Sequence[Any], outputs: Sequence[ValueInfoProto]
+    turn: Body, count: Any, going: Any, carried: Sequence[Any], outputs: Sequence[pb.ValueInfoProto]
 ) -> tuple[Any, list[Array]]:
     """Call `turn(index, going, *carried)`, for its `going`, `carried` and parts of the outputs."""
 
@@ -120,7 +120,7 @@ def _across(values: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(TensorList(as_data(x)) if isinstance(x, list) else as_data(x) for x in values)
 
 
-def _stacked(parts: list[Array] | TensorList, output: ValueInfoProto) -> Array:
+def _stacked(parts: list[Array] | TensorList, output: pb.ValueInfoProto) -> Array:
     """After no turns at all, only the body's declaration tells what the parts would have been."""
     declared = NodeArg.of(output)
     shape = [size if isinstance(size, int) else 0 for size in declared.shape]
