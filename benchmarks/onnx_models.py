@@ -50,19 +50,10 @@ def once(feeds, session):
     return session.run(None, feeds)[0]
 
 
-def decode(cache, session):
-    """Greedy steps after a prompt. Each feeds back the cache that the last one returned."""
-    logits, *past = cache
+def decode(results, session):
     for _ in range(DECODED):
-        position = past[0].shape[2]
-        feeds = {
-            "input_ids": logits[:, -1:].argmax(-1),
-            "attention_mask": np.ones((1, position + 1), np.int64),
-            "position_ids": np.array([[position]]),
-            **dict(zip(zoo.PAST, past, strict=True)),
-        }
-        logits, *past = session.run(None, feeds)
-    return logits
+        results = session.run(None, zoo.next_feeds(results))
+    return results[0]
 
 
 def workloads(name, peer):

@@ -50,6 +50,18 @@ def feeds(name, batch=1, length=16, past=0, seed=0):
     return {"pixels": rng.standard_normal((batch, 3, 224, 224), np.float32)}
 
 
+def next_feeds(results):
+    """The step of greedy decoding that follows distilgpt2's results, with the cache among them."""
+    logits, *past = results
+    batch, _, position, _ = past[0].shape
+    return {
+        "input_ids": logits[:, -1:].argmax(-1),
+        "attention_mask": np.ones((batch, position + 1), np.int64),
+        "position_ids": np.full((batch, 1), position),
+        **dict(zip(PAST, past, strict=True)),
+    }
+
+
 def _export(model, function, example, axes, outputs, path):
     """Save `function(*example.values())`, which uses the model's weights."""
     import torch

@@ -96,7 +96,7 @@ def run(backend: Backend, operation: str, arguments: tuple[Any, ...], out: Array
     if not is_aligned(target):
         target = target.copy()
     arguments = tuple(
-        x.copy() if type(x) is np.ndarray and not x.flags.aligned else x for x in arguments
+        x.copy("K") if type(x) is np.ndarray and not x.flags.aligned else x for x in arguments
     )
     result = getattr(backend, operation)(*arguments, out=target)
     if result is None:

@@ -81,14 +81,15 @@ def run(
 @model_argument
 @input_option
 @dim_option
-def profile(model: Path, files: dict[str, Path], dimensions: dict[str, int]) -> None:
+@click.option("--by-node", is_flag=True, help="Give each node a row of its own.")
+def profile(model: Path, files: dict[str, Path], dimensions: dict[str, int], by_node: bool) -> None:
     """Time each operation of one run, and show which backend ran it. Inputs are as for `run`."""
     from kernport_onnx import InferenceSession
 
     session = InferenceSession(model)
     feeds = _feeds(session.get_inputs(), files, dimensions)
     session.run(None, feeds)
-    with kp.profile() as timings:
+    with kp.profile(by_label=by_node) as timings:
         session.run(None, feeds)
     click.echo(str(timings))
 

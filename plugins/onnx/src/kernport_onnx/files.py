@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 import kernport as kp
 from kernport_onnx.messages import array_of, dtype_of, pb
+from kernport_onnx.opsets import opsets_of
 from kernport_onnx.values import frozen, is_numeric
 from kernport_onnx.wire import OWN_FILE, parse_model
 
@@ -35,6 +36,11 @@ class ModelFile:
         if not (self.model.graph.output and self.model.opset_import):
             raise kp.FormatError(f"{name} is no whole ONNX model: it lacks outputs or an opset")
 
+    @property
+    def opset(self) -> int | None:
+        """That of the default domain, before any conversion."""
+        return opsets_of(self.model).get("")
+
     def array(self, tensor: pb.TensorProto | pb.SparseTensorProto) -> NDArray[Any]:
         name = tensor.name if isinstance(tensor, pb.TensorProto) else tensor.values.name
         try:
@@ -48,6 +54,15 @@ class ModelFile:
         except (ValueError, TypeError, LookupError, MemoryError) as error:
             raise kp.FormatError(f"tensor {name!r} is damaged: {error}") from None
         return frozen(array)  # type: ignore[no-any-return]
+
+    def aligned(self, array: NDArray[Any]) -> NDArray[Any]:
+        """A file holds a tensor at any offset. If that takes a copy, its pages are given back."""
+        if not array.flags.aligned:
+            array = frozen(array.copy())
+            for contents in self._contents.values():
+                if isinstance(contents, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+                    contents.madvise(mmap.MADV_DONTNEED)
+        return array
 
     def _dense(self, tensor: pb.TensorProto) -> NDArray[Any]:
         if not tensor.external_data:

@@ -1,6 +1,7 @@
 """ONNX graphs as plain Python objects, checked once and then quick to trace again."""
 
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
@@ -12,8 +13,6 @@ from kernport_onnx.files import ModelFile
 from kernport_onnx.messages import pb, value_of
 from kernport_onnx.opsets import domain_of
 from kernport_onnx.values import frozen
-
-_CONSTANT_DTYPES = {"value_float": np.float32, "value_int": np.int64, "value_string": object}
 
 
 @dataclass(eq=False)
@@ -33,7 +32,7 @@ class Node:
 
     @property
     def domain(self) -> str:
-        return self.operator.rpartition(".")[0]
+        return domain_of(self.proto.domain)
 
     @property
     def version(self) -> int:
@@ -85,6 +84,9 @@ def read_block(
             constants[node.outputs[0]] = _constant(node)
         else:
             nodes.append(node)
+    # Kernels read a table where it lies. Other weights are aligned on their way to being packed.
+    tables = (name for node in nodes if node.operator == "Gather" for name in node.inputs[:1])
+    constants |= {name: file.aligned(constants[name]) for name in constants.keys() & tables}
     if missing := [name for name in outputs if name not in visible]:
         raise kp.FormatError(f"nothing makes the output {missing[0]!r}")
     needed = dict.fromkeys([*(name for node in nodes for name in node.needs), *outputs])
@@ -97,7 +99,7 @@ def _read_node(
 ) -> Node:
     inputs, outputs = _trimmed(proto.input), _trimmed(proto.output)
     domain = domain_of(proto.domain)
-    operator = f"{domain}.{proto.op_type}" if domain else proto.op_type
+    operator = f"{domain}.{proto.op_type}".removeprefix(".")
     label = f"{operator} {proto.name or next(filter(None, outputs), '')}"
     if not outputs:
         raise kp.FormatError(f"{label}: it has no outputs")
@@ -129,10 +131,15 @@ def _trimmed(names: Collection[str]) -> list[str]:
 
 
 def _constant(node: Node) -> Any:
-    if len(node.attributes) != 1:
-        raise kp.FormatError(f"{node.label}: it needs exactly one value")
-    ((kind, value),) = node.attributes.items()
-    return frozen(np.asarray(value, _CONSTANT_DTYPES.get(kind.removesuffix("s"))))
+    match [*node.attributes.items()]:
+        case [("value" | "sparse_value", np.ndarray() as array)]:
+            return array
+        case [("value_float" | "value_floats" | "value_int" | "value_ints" as kind, numbers)]:
+            with suppress(TypeError, ValueError):
+                return frozen(np.array(numbers, np.float32 if "float" in kind else np.int64))
+        case [("value_string" | "value_strings", text)]:
+            return frozen(np.array(text, object))
+    raise kp.FormatError(f"{node.label}: it needs exactly one valid value")
 
 
 def _in_order(nodes: list[Node]) -> list[Node]:

@@ -19,7 +19,7 @@ _RANDOM = "Random", "Bernoulli", "Multinomial", "Dropout"
 def check_known(node: Node) -> None:
     from onnx import defs
 
-    if not defs.has(node.proto.op_type, node.version, node.domain):
+    if not defs.has(str(node.proto.op_type), min(max(node.version, 0), 1 << 30), str(node.domain)):
         raise kp.Unsupported(f"{node.label}: unknown operator (opset {node.version})")
 
 

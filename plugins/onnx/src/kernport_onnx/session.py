@@ -1,6 +1,7 @@
 """`InferenceSession`, with onnxruntime's interface."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 import kernport as kp
 from kernport.errors import unknown
-from kernport.routing import find_backend
+from kernport.routing import current_route, find_backend, routed
 from kernport_graph import TensorList
 from kernport_onnx.files import Source
 from kernport_onnx.importer import import_model
@@ -69,7 +70,11 @@ class InferenceSession:
         overrides = self._overrides(input_feed)
         values = [each.taken_from(input_feed) for each in self._model.inputs]
         if self._backends:
-            with kp.using(*self._backends):
+            timer = current_route().timer  # A profile goes on.
+            with (
+                kp.using(*self._backends),
+                routed(current_route().timed_by(timer)) if timer else nullcontext(),
+            ):
                 results = self._model.function(*map(self._on_device, values), **overrides)
         else:
             results = self._model.function(*values, **overrides)

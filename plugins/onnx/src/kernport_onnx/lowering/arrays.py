@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 import kernport as kp
 from kernport.arguments import as_axis
 from kernport.dtypes import DType
-from kernport_graph import Size, Tensor, as_tensor, broadcast_to
+from kernport_graph import Size, as_tensor, broadcast_to
 from kernport_onnx.lowering.registry import decline_if
 from kernport_onnx.messages import dtype_of
 from kernport_onnx.values import frozen, is_numeric
@@ -82,19 +81,9 @@ def take(x: kp.Array, indices: kp.Array, axis: int) -> kp.Array:
     shape = with_size(x.shape, axis, *indices.shape)
     if axis == 0:
         rows = x.reshape(x.shape[0], math.prod(x.shape[1:]))
-        return _gather_rows(rows, indices).reshape(shape)
+        return kp.gather_rows(rows, indices).reshape(shape)
     spread = broadcast_to(on_axis(indices, axis, x.ndim), with_size(x.shape, axis, indices.size))
     return kp.gather_along(x, spread, axis).reshape(shape)
-
-
-def _gather_rows(table: kp.Array, indices: kp.Array) -> kp.Array:
-    """A table that is misaligned in its file is read as bytes, which spares a copy of all of it."""
-    in_place = isinstance(table, np.ndarray) and table.flags.c_contiguous
-    if not (in_place and isinstance(indices, Tensor)) or table.flags.aligned:
-        return kp.gather_rows(table, indices)
-    rows = kp.gather_rows(table.view(np.uint8), indices)
-    shape, strides = (*indices.shape, table.shape[1]), (*rows.strides[:-1], table.itemsize)
-    return replace(rows, shape=shape, dtype=table.dtype, strides=strides)
 
 
 def stack(parts: Sequence[kp.Array], axis: int) -> kp.Array:

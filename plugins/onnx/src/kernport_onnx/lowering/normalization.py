@@ -1,11 +1,13 @@
 """Operators that rescale."""
 
 import math
+from collections.abc import Callable
 
 import kernport as kp
 from kernport import Array
 from kernport.arguments import as_axis
 from kernport.dtypes import widened
+from kernport_graph import arange
 from kernport_onnx.lowering.arrays import as_type, on_axis
 from kernport_onnx.lowering.registry import decline_if, lowers
 from kernport_onnx.nodes import Node
@@ -27,9 +29,21 @@ def _by_channel(x: Array, scale: Array, bias: Array) -> Array:
     return as_type(_affine(x, scale, bias), x.dtype)
 
 
-@lowers("Softmax", "LogSoftmax")
+def _hardmax(x: Array, axis: int = -1) -> Array:
+    places = on_axis(arange(x.shape[axis]), axis, x.ndim)
+    return kp.cast(kp.equal(places, kp.argmax(x, axis, keepdims=True)), x.dtype)
+
+
+_MAXIMA: dict[str, Callable[..., Array]] = {
+    "Softmax": kp.softmax,
+    "LogSoftmax": kp.log_softmax,
+    "Hardmax": _hardmax,
+}
+
+
+@lowers(*_MAXIMA)
 def softmax(x: Array, *, axis: int | None = None, node: Node) -> Array:
-    function = kp.softmax if node.operator == "Softmax" else kp.log_softmax
+    function = _MAXIMA[node.operator]
     if node.version >= 13:
         return function(x, -1 if axis is None else axis)
     return function(_merged_from(x, 1 if axis is None else axis)).reshape(x.shape)

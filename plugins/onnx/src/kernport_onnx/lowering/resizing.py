@@ -13,6 +13,7 @@ from kernport.dtypes import is_float, widened
 from kernport_graph import broadcast_to
 from kernport_onnx.lowering.arrays import as_type, constant, on_axis, take, with_size
 from kernport_onnx.lowering.registry import decline_if, lowers
+from kernport_onnx.nodes import Node
 
 X, Y, Z = map(Expression.input, range(3))
 
@@ -48,7 +49,9 @@ def resize(
     keep_aspect_ratio_policy: str = "stretch",
     mode: str = "nearest",
     nearest_mode: str = "round_prefer_floor",
+    node: Node,
 ) -> Array:
+    """Opset 10 rounds up where it shrinks, which the version converter has no way to say."""
     decline_if(antialias or keep_aspect_ratio_policy != "stretch")
     decline_if(coordinate_transformation_mode not in _SOURCES)
     decline_if(mode != "nearest" and (mode != "linear" or not is_float(x.dtype)))
@@ -59,12 +62,12 @@ def resize(
             continue
         old = int(x.shape[axis])
         new = int(amount) if sizes else float(np.float32(amount) * np.float32(old))
-        places = _SOURCES[coordinate_transformation_mode](
-            np.arange(math.floor(new)), old, new if sizes else amount * old
-        )
+        sources = _SOURCES[coordinate_transformation_mode]
+        places = sources(np.arange(math.floor(new)), old, new if sizes else amount * old)
         places = places.clip(0, old - 1)
         if mode == "nearest":
-            x = _pick(x, _ROUNDINGS[nearest_mode](places), axis)
+            rounding = "ceil" if node.file.opset == 10 and new < old else nearest_mode
+            x = _pick(x, _ROUNDINGS[rounding](places), axis)
         else:
             weights = on_axis(constant(places % 1, widened(x.dtype)), axis, x.ndim)
             ends = _pick(x, np.floor(places), axis), _pick(x, np.ceil(places), axis)
