@@ -1,4 +1,5 @@
 import kernport as kp
+from kernport_graph import jit
 from tests.helpers import normal
 from tests.plugins.graph.passes.checks import constant, operations, optimized
 
@@ -26,6 +27,17 @@ def test_gates_and_joins_keep_the_layout():
     calls = optimized(network, normal(2, 5, 6, 7), normal(2, 8, 1, 1))
     assert [call.shape for call in calls[:3]] == [(2, 6, 7, 8), (2, 6, 7, 8), (2, 6, 7, 16)]
     assert [call.operation for call in calls[3:]] == ["conv2d_nhwc", "copy"]
+
+
+def test_a_constant_vector_keeps_the_layout_for_any_batch():
+    weight, slope = constant(8, 8, 1, 1), constant(8, 1, 1)
+
+    def network(x):
+        y = kp.conv2d(x, weight)
+        return kp.conv2d(kp.maximum(y, y * slope), weight)
+
+    graph = jit(network, varying={"x": {0: "batch"}}).graph(normal(3, 8, 5, 6))
+    assert [call.shape[1:] for call in graph.calls] == [(5, 6, 8)] * 3 + [(8, 5, 6)]
 
 
 def test_an_activation_before_the_sum_stays_before_it():

@@ -11,7 +11,7 @@ from kernport.dtypes import is_float
 from kernport_graph.passes.formulas import SUMS, X
 from kernport_graph.passes.rewriter import Node, Rewriter
 from kernport_graph.passes.tails import Tail, absorb_tail
-from kernport_graph.passes.views import broadcast_to
+from kernport_graph.passes.views import has_dense_rows
 from kernport_graph.passes.weights import weights_of
 from kernport_graph.sizes import same
 
@@ -55,10 +55,7 @@ def _with_channels_last(graph: Rewriter, node: Node) -> tuple[str, tuple[object,
         return "pool2d_nhwc", (first, _last(rest[0]), rest[1])
     if node.operation == "concat":
         return "concat", (_TO_LAST.index(first), *map(_last, rest))
-    return "elementwise", (
-        first,
-        *(_last(broadcast_to(x, node.shape)) if x.ndim else x for x in rest),
-    )
+    return "elementwise", (first, *(_last(x) if x.ndim else x for x in rest))
 
 
 def _finished(graph: Rewriter, tail: Tail) -> Array | None:
@@ -75,9 +72,10 @@ def _finished(graph: Rewriter, tail: Tail) -> Array | None:
 
 
 def _has_channels_last(x: Array) -> bool:
-    size = x.dtype.itemsize
-    return x.ndim == 4 and same(x.strides[1], size) and not same(x.strides[3], size)
+    if x.ndim != 4 or same(x.shape[1], 1) or same(x.strides[3], 0):
+        return False
+    return same(x.strides[1], x.dtype.itemsize) and not has_dense_rows(x)
 
 
 def _last(x: Array) -> Array:
-    return x.transpose(_TO_LAST)
+    return x[(None,) * (4 - x.ndim)].transpose(_TO_LAST)

@@ -59,7 +59,7 @@ class Builtin:
         return self._items[1 + index]
 
     def known(self, constant: object) -> Value:
-        return self._words[len(_FUNCTIONS) + _OBJECTS.index(constant)]  # type: ignore[arg-type]
+        return self._words[len(_FUNCTIONS) + _OBJECTS.index(constant)]
 
     def call(self, name: str, *operands: Operand) -> Value:
         return call(self._words[_FUNCTIONS.index(name)], i64, *map(as_value, operands))
