@@ -25,6 +25,7 @@ from kernport_jit.language import (
     spans,
     target,
     when,
+    whole_spans,
     zeros,
 )
 
@@ -134,9 +135,7 @@ def multiply_tiled(
 
     unpacked = Unpacked(packing, max_strips(packing))
     results = scratch(f32, _MAX_RESULTS)
-    for index in loop(0, strips * tiles * (tile.rows * width), lanes):
-        results[Span(index, lanes)] = 0.0
-
+    first_row = first_tile * tile.rows
     for first_block in loop(0, all_blocks, unpacked.capacity):
         blocks = minimum(all_blocks - first_block, unpacked.capacity)
         for index in loop(strips * tile.panels):
@@ -144,22 +143,25 @@ def multiply_tiled(
             strip, panel = divmod(index, tile.panels)
             _unpack(packing, w.data.after(at), first_block, blocks, unpacked.strip(strip), panel)
         for strip in loop(strips):
+            column, weights = (first_strip + strip) * width, unpacked.strip(strip)
+            corner = ResultRow.at(formula, arrays, entry * rows + first_row, column)
             for index in loop(tiles):
                 start = (first_tile + index) * x.strides[-4] + first_block * x.strides[-3]
                 totals = results + (strip * tiles + index) * (tile.rows * width)
-                packing.sweep(unpacked.strip(strip), activations + start, blocks, totals)
+                with when(first_block == 0):
+                    for span in whole_spans(tile.rows * width, tile.panels, lanes):
+                        totals[span] = 0.0
+                for line in loop(0, blocks * x.strides[-3], _CACHE_LINE):
+                    (activations + (start + x.strides[-4] + line)).prefetch()
+                packing.sweep(weights, activations + start, blocks, totals)
                 if unpacked.has_offsets:
-                    _sweep_offsets(
-                        packing, unpacked.strip(strip), activations + start, blocks, totals
-                    )
-
-    first_row = first_tile * tile.rows
-    for row in loop(minimum(rows - first_row, tiles * tile.rows)):
-        result = ResultRow.at(formula, arrays, entry * rows + first_row + row, first_strip * width)
-        for strip in loop(strips):
-            totals = results + (strip * tiles * tile.rows + row) * width
-            for span in spans(minimum(columns - (first_strip + strip) * width, width)):
-                result.store(span._replace(start=strip * width + span.start), totals[span])
+                    _sweep_offsets(packing, weights, activations + start, blocks, totals)
+                # Stored now, the results wait for memory while the next tile is multiplied.
+                with when(first_block + blocks == all_blocks):
+                    for row in loop(minimum(rows - first_row - index * tile.rows, tile.rows)):
+                        result = corner.below(index * tile.rows + row)
+                        for span in spans(minimum(columns - column, width)):
+                            result.store(span, (totals + row * width)[span])
 
 
 def _unpack(
