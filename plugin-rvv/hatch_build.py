@@ -8,7 +8,8 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-SOURCES = "src", "../core/src", "../plugins/jit/src"
+# The siblings come from the sdist or the checkout, so that none is looked for in a package index.
+SOURCES = "src", "siblings", "../core/src", "../plugins/jit/src"
 
 
 class CompileKernels(BuildHookInterface):
@@ -16,7 +17,6 @@ class CompileKernels(BuildHookInterface):
         self.folder = Path(tempfile.mkdtemp())
         if version == "editable":
             return
-        # The siblings come from the checkout, so that none is looked for in a package index.
         sys.path[:0] = [str(Path(self.root, source).resolve()) for source in SOURCES]
         from kernport_jit.prebuilt.build import build_libraries
         from kernport_rvv.detection import vector_bits
