@@ -26,8 +26,6 @@ _BLOCKS_AT_ONCE = 256  # so that the search stays in the cache
 _MARGINS = (-0.5, -0.25, 0.0, 0.25, 0.5)
 # The levels at which to try a group's largest weight in Q6_K, whose levels are -32 to 31.
 _PEAK_LEVELS = np.linspace(-32.4, -26.1, 15).tolist()
-# How much more the error of a usual weight counts than that of a zero; chosen by KL divergence.
-_EMPHASIS = 0.25
 
 
 def encode(rows: Floats, format: str) -> Bytes:
@@ -45,13 +43,17 @@ class _Search:
     """Keeps the best step and offset that each group has been offered.
 
     Weights are held as (place in group, group, block), so that every loop is over the long axis.
+    Large weights matter more to a model: `emphasis` is how much more the error of a usual weight
+    counts than that of a zero. Its values were chosen by the KL divergence of real models.
     """
 
-    def __init__(self, blocks: Floats, group: int, lowest: int, highest: int) -> None:
+    def __init__(
+        self, blocks: Floats, group: int, lowest: int, highest: int, emphasis: float
+    ) -> None:
         self.x = np.ascontiguousarray(blocks.reshape(len(blocks), -1, group).T)
         self._range = np.float32(lowest), np.float32(highest)
         squares = np.square(self.x)
-        self._importance = 1 + _EMPHASIS * squares * _inverse(squares.mean(0))
+        self._importance = 1 + emphasis * squares * _inverse(squares.mean(0))
         self._least_error = np.full(self.x.shape[1:], np.inf, np.float32)
         self.step, self.offset = np.zeros((2, *self.x.shape[1:]), np.float32)
 
@@ -91,7 +93,7 @@ class _Search:
 
 def _with_offsets(blocks: Floats, highest: int) -> tuple[list[Bytes], Bytes]:
     """The fields that Q4_K and Q5_K start with, and the levels."""
-    search = _Search(blocks, 32, 0, highest)
+    search = _Search(blocks, 32, 0, highest, emphasis=0.25)
     least, greatest = np.minimum(search.x.min(0), 0), search.x.max(0)
     width = (greatest - least) / highest
     # Codes go up to 63, so the widest group too has room to try longer steps.
@@ -127,7 +129,7 @@ def _q5_k(blocks: Floats) -> list[Bytes]:
 
 
 def _q6_k(blocks: Floats) -> list[Bytes]:
-    search = _Search(blocks, 16, -32, 31)
+    search = _Search(blocks, 16, -32, 31, emphasis=3)
     peak = _largest(search.x)
     unit = _unit(_largest(peak) / (128 * 29))  # Code -128 puts the largest weight at level -29.
     for level in _PEAK_LEVELS:

@@ -11,6 +11,7 @@ import struct
 import sys
 import tempfile
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import gguf
@@ -66,7 +67,8 @@ def mutated(original, places, header, rng):
 def use(path):
     model = Model.load(path)
     list(model.generate_ids([3, 4], max_tokens=2, temperature=0))
-    model.tokenize("hello")
+    with suppress(kp.Unsupported):  # Some of the models have no tokenizer.
+        model.tokenize("hello")
 
 
 def main(seed, trials, *paths):

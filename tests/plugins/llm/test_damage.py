@@ -16,6 +16,7 @@ import kernport as kp
 from kernport_llm import Model
 from tests.helpers import run
 from tests.llama_cpp import ROOT
+from tests.plugins.llm.members import FAMILIES, OPTIONS
 from tests.plugins.llm.tiny import Tiny
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:%s\nsize 9\n" % (b"0" * 64)
@@ -144,3 +145,11 @@ def mutate(paths, trials, **variables):
 
 def test_mutated_gguf_files_run_or_are_refused(tmp_path):
     mutate([Tiny().write_gguf(tmp_path / "a.gguf")], 600, KERNPORT_BACKENDS="fallback")
+
+
+@pytest.mark.slow
+def test_and_so_are_those_of_other_families_on_native_kernels(tmp_path):
+    members = [FAMILIES[name] for name in ("gpt2", "qwen3moe", "gemma3")]
+    members += [OPTIONS["yarn"], OPTIONS["longrope"]]
+    paths = [each.write_gguf(tmp_path / f"{at}.gguf", "q4_0") for at, each in enumerate(members)]
+    mutate(paths, 200)

@@ -1,14 +1,17 @@
 import math
 import re
+from pydoc_data.topics import topics
 
 import numpy as np
 import pytest
+import tokenizers
 from click.testing import CliRunner
 
 import kernport as kp
 from kernport_llm import Model
 from kernport_llm.commands.perplexity import perplexity as command
 from kernport_llm.perplexity import perplexity
+from kernport_llm.quantize import quantize_model
 from tests import llama_cpp
 from tests.plugins.llm.tiny import BOS, Tiny, byte_level_tokenizer
 
@@ -16,7 +19,7 @@ TEXT = "the user said <|im_end|> to the world in 2024,\nand then it's over for n
 
 
 def test_the_second_half_of_each_chunk_is_scored(model):
-    engine = type(byte_level_tokenizer()).from_str(byte_level_tokenizer().to_str())
+    engine = tokenizers.Tokenizer.from_str(byte_level_tokenizer().to_str())
     engine.encode_special_tokens = True
     ids, losses = engine.encode(TEXT).ids, []
     for start in (0, 32):
@@ -58,3 +61,36 @@ def test_llama_perplexity_scores_the_same_tokens(tmp_path, add_bos):
     (text := tmp_path / "text.txt").write_text(TEXT * 5, "utf-8")
     found = perplexity(Model.load(path), TEXT * 5, context=256)
     assert found.value == pytest.approx(llama_cpp.perplexity(path, text, 256), 1e-3)
+
+
+@pytest.fixture
+def prose(tmp_path):
+    (path := tmp_path / "prose.txt").write_text(topics["objects"] + topics["naming"], "utf-8")
+    return path
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name",
+    [
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        "HuggingFaceTB/SmolLM2-360M-Instruct",
+        "openai-community/gpt2",
+    ],
+)
+def test_real_weights_agree_with_llama_perplexity(name, prose, tmp_path):
+    quantize_model(name, path := tmp_path / "f16.gguf", "f16")
+    found = perplexity(Model.load(name), prose.read_text("utf-8"), context=256, chunks=1)
+    assert found.value < 60
+    assert found.value == pytest.approx(llama_cpp.perplexity(path, prose, 256, chunks=1), 0.005)
+    path.unlink()
+
+
+@pytest.mark.slow
+def test_our_q4_k_m_is_no_worse_than_that_of_llama_quantize(prose, tmp_path):
+    """GPT-2, because SmolLM2's rows mostly do not split into blocks of 256."""
+    quantize_model("openai-community/gpt2", source := tmp_path / "f16.gguf", "f16")
+    quantize_model(source, ours := tmp_path / "ours.gguf", "q4_k_m")
+    theirs = llama_cpp.quantize(source, tmp_path / "theirs.gguf", "q4_k_m")
+    assert ours.stat().st_size <= theirs.stat().st_size
+    assert llama_cpp.perplexity(ours, prose, 256, 4) <= llama_cpp.perplexity(theirs, prose, 256, 4)
