@@ -1,7 +1,6 @@
 """The errors raised on purpose. Each is also the built-in that a Python user would catch."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
 
 
 class KernportError(Exception):
@@ -46,6 +45,8 @@ class PluginWarning(UserWarning):
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> str:
     """The message for a name that is not among those known, with the likeliest correction."""
+    from difflib import get_close_matches
+
     names = list(known)
     guesses = get_close_matches(str(name).lower(), names, n=1)
     hint = f"did you mean {guesses[0]!r}?" if guesses else f"choose from {', '.join(names)}"
