@@ -12,7 +12,7 @@ PROJECTS := $(wildcard core/pyproject.toml plugins/*/pyproject.toml plugin-*/pyp
 # One needs a cross-compiler and the other Triton, which `make run` should not pay for.
 EXTRA := plugin-rvv/pyproject.toml plugin-gpu/pyproject.toml
 
-.PHONY: run test test-slow rvv-wheel lint
+.PHONY: run test test-slow wheels rvv-wheel lint
 
 run: .venv/installed
 	@$(BIN)/kernport generate -- "$$RUN_MODEL" "$$RUN_PROMPT"
@@ -20,8 +20,11 @@ run: .venv/installed
 test: .venv/group-test
 	$(BIN)/pytest
 
-test-slow: .venv/group-test .venv/group-peers .emulators/unpacked .llama-cpp/unpacked
+test-slow: .venv/group-test .venv/group-peers .emulators/unpacked .llama-cpp/unpacked .python-newest/bin/python
 	$(BIN)/pytest -m slow
+
+wheels: .venv/installed
+	$(BIN)/pip wheel --no-deps --wheel-dir dist $(addprefix ./,$(dir $(PROJECTS)))
 
 rvv-wheel: .venv/installed
 	$(BIN)/pip wheel --no-deps --wheel-dir dist ./plugin-rvv
@@ -55,3 +58,6 @@ lint: .venv/group-lint .venv/group-test
 .llama-cpp/unpacked: tools/make-llama-cpp
 	tools/make-llama-cpp .llama-cpp
 	@touch $@
+
+.python-newest/bin/python:
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.python-newest" --channel conda-forge python=3.15

@@ -3,24 +3,19 @@
 A missing tool fails a test, and never skips it.
 """
 
-import atexit
 import json
 import os
-import shutil
-import sys
-import tempfile
 import threading
 import zipfile
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
 import kernport as kp
 from tests import emulated_check
+from tests.distributions import ROOT, new_folder, wheel_of
 from tests.helpers import nmse, run
 from tests.plugins.llm.tiny import Tiny
 
-ROOT = Path(__file__).parents[1]
 EMULATORS = ROOT / ".emulators"
 NEUTRAL_PROJECTS = "core", "plugins/jit", "plugins/graph", "plugins/llm"
 
@@ -46,25 +41,10 @@ def _unpacked(name):
     return EMULATORS / name
 
 
-def _new_folder():
-    folder = Path(tempfile.mkdtemp(prefix="kernport-emulation-"))
-    atexit.register(shutil.rmtree, folder)
-    return folder
-
-
-@cache
-def wheel_of(project):
-    """Built once for the session. Without dependencies, so no sibling is sought in an index."""
-    folder = _new_folder()
-    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, ROOT / project)
-    (wheel,) = folder.glob("*.whl")
-    return wheel
-
-
 @cache
 def _installed(project):
     with zipfile.ZipFile(wheel_of(project)) as wheel:
-        wheel.extractall(folder := _new_folder())
+        wheel.extractall(folder := new_folder())
     return str(folder)
 
 
@@ -76,7 +56,7 @@ def python_path(*plugins):
 
 @cache
 def tiny_llamas():
-    folder = _new_folder()
+    folder = new_folder()
     for format in TOLERANCES:
         Tiny().write_gguf(folder / f"{format}.gguf", format)
     return folder
@@ -116,7 +96,7 @@ def check(machine, cpu, *plugins, start=0, step=1, llamas=True, **variables):
     `plugins` are project folders, and `variables` go into the environment.
     """
     with _preparing:
-        models = tiny_llamas() if llamas else _new_folder()
+        models = tiny_llamas() if llamas else new_folder()
     done = run(
         *(python_of(machine), "-P", "-W", "error", emulated_check.__file__, models, start, step),
         QEMU_CPU=cpu,
