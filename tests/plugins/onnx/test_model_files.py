@@ -17,7 +17,7 @@ g (int64[n] ids) => (float[n, 96] y) {
     product = MatMul(rows, w)
     y = Add(product, bias)
 }"""
-WEIGHTS = {"table": normal(100, 64), "w": normal(64, 96), "bias": normal(96)}
+WEIGHTS = {"table": normal(4100, 64), "w": normal(64, 96), "bias": normal(96)}
 IDS = np.array([3, 99, 0, -1])
 WANTED = WEIGHTS["table"][IDS] @ WEIGHTS["w"] + WEIGHTS["bias"]
 
@@ -45,6 +45,18 @@ def test_weights_stay_in_their_file_however_they_are_aligned(tmp_path, shift):
     *_, owner = bases(import_model(path).block.constants["w"])
     assert isinstance(owner, mmap.mmap)
     assert max(map(error_of, (path, path.read_bytes(), message))) < 1e-10
+
+
+def test_a_file_may_be_replaced_but_one_that_is_overwritten_is_not_read(tmp_path):
+    onnx.save(model(EMBED, **WEIGHTS), path := tmp_path / "m.onnx")
+    replaced = InferenceSession(path)
+    path.unlink()
+    onnx.save(model(EMBED, **WEIGHTS), path)
+    overwritten = InferenceSession(path)
+    path.write_bytes(b"")
+    assert nmse(replaced.run(None, {"ids": IDS})[0], WANTED) < 1e-10
+    with pytest.raises(kp.FileError, match=r"m\.onnx was overwritten"):
+        overwritten.run(None, {"ids": IDS})
 
 
 def test_tensors_may_be_numbers_sparse_or_constant_nodes():
@@ -119,7 +131,7 @@ def test_what_is_no_model_is_refused(tmp_path):
 def test_a_file_that_is_cut_short_is_refused():
     (message := model(EMBED, **WEIGHTS)).opset_import.pop()
     data = message.SerializeToString()
-    for length in [*range(200), *range(200, len(data), 997), *range(len(data) - 200, len(data))]:
+    for length in [*range(200), *range(200, len(data), 9973), *range(len(data) - 200, len(data))]:
         with pytest.raises(kp.FormatError):
             InferenceSession(data[:length])
 

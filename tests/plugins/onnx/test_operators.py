@@ -59,6 +59,8 @@ CURRENT = [
     'y = Resize<axes = [3, 2]>(x, "", "", sized)',
     'y = Pad<mode = "reflect">(x, pads)',
     "y = Pad(x, pads, step)",
+    "y = CumSum<exclusive = 1, reverse = 1>(x, second)",
+    "whole = Cast<to = 7>(x)  signs = Sign(whole)  y = CumSum(signs, second)",
     "y = Tile(x, repeats)",
     "y = Slice(x, last, far, three, last)",
     "y = Slice(x, one, end, two, two)",

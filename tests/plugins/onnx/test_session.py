@@ -7,6 +7,7 @@ import pytest
 
 import kernport as kp
 from kernport_onnx import InferenceSession, SessionOptions, backend, importer
+from tests.core.stand_in import StandIn
 from tests.helpers import kernport, nmse, normal, python
 from tests.plugins.onnx import written
 from tests.plugins.onnx.written import assert_agrees, assert_close, model, reference, session
@@ -153,6 +154,12 @@ def test_options_and_providers(path, restore_threads):
     assert {name for _, name in written.profile_of(plain, FEEDS)} == {"fallback"}
     with pytest.raises(kp.Unsupported, match="unknown backend 'falback'"):
         InferenceSession(path, providers=["falback"])
+
+
+def test_a_provider_with_a_device_keeps_the_model_there(path):
+    elsewhere = InferenceSession(path, providers=[accelerator := StandIn()])
+    assert_close(elsewhere.run(["y"], FEEDS), [np.maximum(X @ W + SHIFT, 0)])
+    assert {name for _, name in written.profile_of(elsewhere, FEEDS)} == {accelerator.name}
 
 
 def test_the_backend_runs_models_and_nodes():

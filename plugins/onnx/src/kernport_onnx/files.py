@@ -17,6 +17,9 @@ from kernport_onnx.wire import OWN_FILE, parse_model
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | pb.ModelProto
 
+#: A smaller file is copied into memory, and may then change.
+LEAST_READ_IN_PLACE = 1 << 20
+
 
 class ModelFile:
     """The model's message, and its tensors as read-only arrays."""
@@ -27,7 +30,9 @@ class ModelFile:
         if not isinstance(source, str | os.PathLike | bytes):
             raise kp.DTypeError(f"a model is a path or bytes, not {type(source).__name__}")
         self._path = None if isinstance(source, bytes) else Path(source).absolute()
-        self._contents = {OWN_FILE: source if isinstance(source, bytes) else _map(Path(source))}
+        self._mapped: dict[Path, os.stat_result] = {}
+        contents = source if isinstance(source, bytes) else self._map(Path(source).absolute())
+        self._contents = {OWN_FILE: contents}
         name = "the data" if isinstance(source, bytes) else source
         try:
             self.model = parse_model(memoryview(self._contents[OWN_FILE]))
@@ -54,6 +59,17 @@ class ModelFile:
         except (ValueError, TypeError, LookupError, MemoryError) as error:
             raise kp.FormatError(f"tensor {name!r} is damaged: {error}") from None
         return frozen(array)  # type: ignore[no-any-return]
+
+    def check_unchanged(self) -> None:
+        """A mapping outlives the removal of its file, but shows whatever is written into it."""
+        for path, then in self._mapped.items():
+            try:
+                now = path.stat()
+            except OSError:
+                continue
+            differs = (now.st_size, now.st_mtime_ns) != (then.st_size, then.st_mtime_ns)
+            if differs and os.path.samestat(now, then):
+                raise kp.FileError(f"{path} was overwritten after it was loaded; load it again")
 
     def aligned(self, array: NDArray[Any]) -> NDArray[Any]:
         """A file holds a tensor at any offset. If that takes a copy, its pages are given back."""
@@ -85,7 +101,7 @@ class ModelFile:
 
     def _external(self, place: dict[str, str]) -> memoryview:
         if (location := place["location"]) not in self._contents:
-            self._contents[location] = _map(self._beside(location))
+            self._contents[location] = self._map(self._beside(location))
         contents = memoryview(self._contents[location])
         start = int(place.get("offset", 0))
         stop = start + int(place["length"]) if "length" in place else len(contents)
@@ -107,12 +123,12 @@ class ModelFile:
                 return path
         raise kp.FormatError(f"its data is in {location}, outside the model's folder")
 
-
-def _map(path: Path) -> mmap.mmap | bytes:
-    try:
-        with path.open("rb") as file:
-            if not os.fstat(file.fileno()).st_size:  # Empty, or a pipe.
-                return file.read()
-            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    except OSError as error:
-        raise kp.FileError(f"cannot read {path}: {error.strerror}") from None
+    def _map(self, path: Path) -> mmap.mmap | bytes:
+        try:
+            with path.open("rb") as file:
+                if (status := os.fstat(file.fileno())).st_size < LEAST_READ_IN_PLACE:
+                    return file.read()
+                self._mapped[path] = status
+                return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        except OSError as error:
+            raise kp.FileError(f"cannot read {path}: {error.strerror}") from None

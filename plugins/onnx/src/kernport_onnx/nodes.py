@@ -1,6 +1,7 @@
 """ONNX graphs as plain Python objects, checked once and then quick to trace again."""
 
-from collections.abc import Collection, Iterator
+from collections import ChainMap
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
@@ -69,13 +70,13 @@ class Block:
 
 
 def read_block(
-    graph: pb.GraphProto, opsets: dict[str, int], file: ModelFile, outer: Collection[str] = ()
+    graph: pb.GraphProto, opsets: dict[str, int], file: ModelFile, outer: Mapping[str, None] = {}
 ) -> Block:
     constants = {tensor.name: file.array(tensor) for tensor in graph.initializer}
     constants |= {tensor.values.name: file.array(tensor) for tensor in graph.sparse_initializer}
     inputs, outputs = ([value.name for value in each] for each in (graph.input, graph.output))
-    own = {*inputs, *constants, *(name for proto in graph.node for name in proto.output)}
-    visible = own.union(outer)
+    own = dict.fromkeys([*inputs, *constants, *(name for x in graph.node for name in x.output)])
+    visible = ChainMap(own, outer)  # type: ignore[arg-type]
 
     nodes = []
     for proto in graph.node:
@@ -95,7 +96,7 @@ def read_block(
 
 
 def _read_node(
-    proto: pb.NodeProto, opsets: dict[str, int], file: ModelFile, visible: Collection[str]
+    proto: pb.NodeProto, opsets: dict[str, int], file: ModelFile, visible: Mapping[str, None]
 ) -> Node:
     inputs, outputs = _trimmed(proto.input), _trimmed(proto.output)
     domain = domain_of(proto.domain)

@@ -1,7 +1,6 @@
 """`InferenceSession`, with onnxruntime's interface."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +13,7 @@ from kernport_graph import TensorList
 from kernport_onnx.files import Source
 from kernport_onnx.importer import import_model
 from kernport_onnx.signature import NodeArg
+from kernport_onnx.values import is_numeric
 
 
 @dataclass
@@ -67,17 +67,11 @@ class InferenceSession:
         for name in output_names or ():
             if name not in self._places:
                 raise kp.InvalidArgument(unknown("output", name, self._places))
+        self._model.file.check_unchanged()
         overrides = self._overrides(input_feed)
         values = [each.taken_from(input_feed) for each in self._model.inputs]
-        if self._backends:
-            timer = current_route().timer  # A profile goes on.
-            with (
-                kp.using(*self._backends),
-                routed(current_route().timed_by(timer)) if timer else nullcontext(),
-            ):
-                results = self._model.function(*map(self._on_device, values), **overrides)
-        else:
-            results = self._model.function(*values, **overrides)
+        run = self._run_on_backends if self._backends else self._model.function
+        results = run(*values, **overrides)
         if output_names:
             results = [results[self._places[name]] for name in output_names]
         return [*map(_on_host, results)]
@@ -91,9 +85,17 @@ class InferenceSession:
             raise kp.InvalidArgument(unknown("input", min(wrong, key=str), known))
         return {"overrides": {name: known[name].taken_from(feeds) for name in sorted(others)}}
 
-    def _on_device(self, value: Any) -> Any:
-        movable = isinstance(value, np.ndarray) and not value.dtype.hasobject
-        return kp.to_device(value, self._backends[0].device) if movable else value
+    def _run_on_backends(self, *values: Any, **overrides: Any) -> list[Any]:
+        device, timer = self._backends[0].device, current_route().timer
+        moved = [kp.to_device(x, device) if _is_movable(x) else x for x in values]
+        with kp.using(*self._backends):
+            route = current_route()
+        with routed(route.timed_by(timer) if timer else route):  # A profile goes on.
+            return self._model.function(*moved, **overrides)
+
+
+def _is_movable(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and is_numeric(value.dtype)
 
 
 def _on_host(result: Any) -> Any:
@@ -101,4 +103,4 @@ def _on_host(result: Any) -> Any:
         return [np.array(item) for item in result.items()]
     if isinstance(result, list):
         return [*map(_on_host, result)]
-    return None if result is None else np.asarray(result)
+    return None if result is None else np.require(result, requirements=["E", "W"])

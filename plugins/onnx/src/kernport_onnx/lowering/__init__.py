@@ -1,6 +1,7 @@
 """ONNX operators in terms of kernport's operations. They are plain: the graph's passes fuse."""
 
 from kernport_onnx.lowering import (  # noqa: F401  Each registers its operators.
+    attention,
     control,
     creation,
     elementwise,

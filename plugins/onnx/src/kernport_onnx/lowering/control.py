@@ -1,6 +1,7 @@
 """If, Loop and Scan. Each subgraph arrives as a function of its inputs."""
 
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,13 +13,13 @@ from kernport_graph import Size, Tensor, TensorList, cond, host_call, while_loop
 from kernport_onnx.lowering.arrays import along, constant, stack, take
 from kernport_onnx.lowering.registry import lowers
 from kernport_onnx.messages import pb
-from kernport_onnx.nodes import Node
+from kernport_onnx.nodes import Block, Node
 from kernport_onnx.signature import NodeArg
 from kernport_onnx.values import Sizes, as_data
 
 Body: TypeAlias = Callable[..., list[Any]]
 
-#: A loop of up to so many certain turns is traced turn by turn, and then needs no Python to run.
+#: An innermost loop of up to so many certain turns is traced turn by turn, and needs no Python.
 MOST_UNROLLED = 32
 
 _TRUE = constant(True, bool)
@@ -46,8 +47,7 @@ def loop(
         flag, *results = body(index, flag, *values)
         return [_TRUE if going is None else flag, *results]
 
-    outputs = node.attributes["body"].proto.output[1 + len(carried) :]
-    carried, gathered = _repeat(turn, count, _TRUE if going is None else going, carried, outputs)
+    carried, gathered = _repeat(turn, count, _TRUE if going is None else going, carried, node)
     return *carried, *gathered
 
 
@@ -65,7 +65,7 @@ def scan(
     carried, scanned = inputs[:-num_scan_inputs], [*inputs[-num_scan_inputs:]]
     for at, axis in enumerate(scan_input_axes):
         scanned[at] = _moved(scanned[at], axis, 0)
-    for at in np.flatnonzero(scan_input_directions):
+    for at in compress(range(len(scanned)), scan_input_directions):
         scanned[at] = scanned[at][::-1]
     if any(x.shape[0] != scanned[0].shape[0] for x in scanned):
         raise kp.ShapeError(f"it scans lengths that differ: {[x.shape[0] for x in scanned]}")
@@ -73,10 +73,9 @@ def scan(
     def turn(index: Array, flag: Array, *values: Any) -> list[Any]:
         return [flag, *body(*values, *(take(x, index, 0) for x in scanned))]
 
-    outputs = node.attributes["body"].proto.output[len(carried) :]
     count = Sizes(np.array(scanned[0].shape[0], object), np.dtype(np.int64))
-    finals, gathered = _repeat(turn, count, _TRUE, carried, outputs)
-    for at in np.flatnonzero(scan_output_directions):
+    finals, gathered = _repeat(turn, count, _TRUE, carried, node)
+    for at in compress(range(len(gathered)), scan_output_directions):
         gathered[at] = along(gathered[at], 0, slice(None, None, -1))
     for at, axis in enumerate(scan_output_axes):
         gathered[at] = _moved(gathered[at], 0, axis)
@@ -84,9 +83,12 @@ def scan(
 
 
 def _repeat(
-    turn: Body, count: Any, going: Any, carried: Sequence[Any], outputs: Sequence[pb.ValueInfoProto]
+    turn: Body, count: Any, going: Any, carried: Sequence[Any], node: Node
 ) -> tuple[Any, list[Array]]:
     """Call `turn(index, going, *carried)`, for its `going`, `carried` and parts of the outputs."""
+    block: Block = node.attributes["body"]
+    outputs = block.proto.output[(node.operator == "Loop") + len(carried) :]
+    is_innermost = not any(inner.operator in ("Loop", "Scan") for inner in block.walk())
 
     def advanced(state: _State) -> _State:
         flag, *results = turn(state.turn, state.going, *state.carried)
@@ -106,7 +108,7 @@ def _repeat(
 
     state = _State(constant(0, np.int64), going.reshape(()), carried, [[] for _ in outputs])
     turns = np.ravel(count.tolist())[0] if isinstance(count, np.ndarray | Sizes) else None
-    if turns is not None and type(turns) is not Size and turns <= MOST_UNROLLED:
+    if turns is not None and type(turns) is not Size and turns <= MOST_UNROLLED and is_innermost:
         while isinstance(state.going, np.ndarray) and state.going and state.turn < turns:
             state = advanced(state)
         if isinstance(state.going, np.ndarray) or state.turn == turns:

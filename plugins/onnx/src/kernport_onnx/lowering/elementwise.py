@@ -66,7 +66,6 @@ _FORMULAS = {
     "IsNaN": Expression("not_equal", X, X),
     "Mish": X * Expression("tanh", Expression("softplus", X)),
     "Round": Expression("rint", X),
-    "Sign": where(greater(X, 0), 1, where(less(X, 0), -1, X)),
     "Softsign": X / (1 + Expression("absolute", X)),
     "Tan": Expression("sin", X) / Expression("cos", X),
 }
@@ -93,6 +92,13 @@ for _operator, _expression in _FORMULAS.items():
 @lowers("Not")
 def logical_not(x: Array) -> Array:
     return kp.equal(x, constant(False, bool))
+
+
+@lowers("Sign")
+def sign(x: Array) -> Array:
+    if is_float(x.dtype):
+        return kp.elementwise(where(greater(X, 0), 1, where(less(X, 0), -1, X)), x)
+    return kp.clamp(x, -1 if x.dtype.kind == "i" else None, 1)
 
 
 @lowers("Div")

@@ -62,7 +62,9 @@ def layer_norm(
 ) -> Array:
     decline_if(len(node.outputs) > 1)
     rows, vectors = _merged_from(x, axis), [each for each in (scale, bias) if each is not None]
-    norm = kp.layer_norm if node.operator == "LayerNormalization" else kp.rms_norm
+    norm: Callable[..., Array] = (
+        kp.layer_norm if node.operator == "LayerNormalization" else kp.rms_norm
+    )
     if all(each.shape == x.shape[axis:] for each in vectors):
         y = norm(rows, *(each.reshape(-1) for each in vectors), eps=epsilon).reshape(x.shape)
     else:

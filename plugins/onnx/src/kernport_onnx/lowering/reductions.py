@@ -6,8 +6,9 @@ import numpy as np
 
 import kernport as kp
 from kernport import Array
+from kernport.arguments import as_axis
 from kernport.dtypes import is_float, widened
-from kernport_onnx.lowering.arrays import along, as_type, scalar
+from kernport_onnx.lowering.arrays import along, as_type, constant, padded, scalar
 from kernport_onnx.lowering.registry import decline_if, lowers
 from kernport_onnx.nodes import Node
 
@@ -50,6 +51,23 @@ def reduce(
     elif not noop_with_empty_axes:
         y = reduction(y, None, keepdims)
     return as_type(after(y), x.dtype)
+
+
+@lowers("CumSum", static="axis")
+def running_sum(x: Array, axis: int, *, exclusive: int = 0, reverse: int = 0) -> Array:
+    """By doubling: each step adds the sums from twice as far back as the one before."""
+    axis, order = as_axis(scalar(axis), x.shape), slice(None, None, -1 if reverse else 1)
+    length, sums = x.shape[axis], along(as_type(x, widened(x.dtype)), axis, order)
+
+    def delayed(by: int) -> Array:
+        return along(padded(sums, axis, by, 0, constant(0, sums.dtype)), axis, slice(length))
+
+    reach = length if type(length) is int else 512  # Spare steps let one trace serve many lengths.
+    while length > reach:
+        reach *= 8
+    for step in range(max(reach - 1, 0).bit_length()):
+        sums = kp.add(sums, delayed(1 << step))
+    return as_type(along(delayed(1) if exclusive else sums, axis, order), x.dtype)
 
 
 @lowers("ArgMax", "ArgMin")
