@@ -1,6 +1,6 @@
 """Inference kernels for NumPy arrays on any processor."""
 
-from kernport import operations
+from kernport import operations, thread_limits  # noqa: F401
 from kernport.backend import Backend, Recording, recordable
 from kernport.blas import Blas
 from kernport.calls import Call
