@@ -32,6 +32,7 @@ Shortcut: TypeAlias = Callable[[tuple[Any, ...]], Any]
 
 _BY_VALUE = frozenset({type(None), bool, int, str, type, Expression})
 _WORTH_ALIGNING = 1 << 19
+#: A table's entry is one of these, or a shortcut with what has to live as long as it does.
 _SEEN_ONCE, _IMPOSSIBLE = None, False
 
 
@@ -54,10 +55,10 @@ def operation(function: Function) -> Function:
             result = function(*arguments, **options)
             return _scalar_view(result) if out is None else result
         signature = _signature([function, *options], values, out)
-        if shortcut := route.shortcuts.get(signature, _IMPOSSIBLE):
-            return shortcut(values)
+        if known := route.shortcuts.get(signature, _IMPOSSIBLE):
+            return known[0](values)
         result = function(*arguments, **options)
-        if shortcut is _SEEN_ONCE:
+        if known is _SEEN_ONCE:
             _remember(route, signature, function, [*options], values, out)
         elif signature is not None and signature not in route.shortcuts:
             if len(route.shortcuts) >= MAX_REMEMBERED:
@@ -81,7 +82,7 @@ def _signature(key: list[Any], values: Sequence[Any], out: Any) -> Hashable:
         elif kind is float:
             key += float, value.hex()
         elif kind is Weights:
-            key += kind, id(value)
+            key += kind, id(value), value.format, value.shape
         else:
             return None
     return len(values), *key
@@ -128,7 +129,12 @@ def _remember(
     arrays = [value for value in values if type(value) is np.ndarray]
     is_plain = all(array.dtype.isnative and array.size for array in arrays)
     if is_plain and (recorded := _record(partial(_call, function, names), values)):
-        table[signature], recording = recorded
+        shortcut, recording = recorded
+        keys = [signature]
+        # The id of dead weights may be another's next, and the shortcut keeps their packed form.
+        forget = partial(_forget, table, keys)
+        watchers = [weakref.ref(x, forget) for x in values if type(x) is Weights]
+        table[signature] = shortcut, watchers
         # A fingerprint does not show whether `out` overlaps an argument.
         if out is None and (fingerprint := recording.fingerprinter()):
             route.fingerprint = fingerprint
@@ -138,10 +144,13 @@ def _remember(
                 [x for x in values if type(x) not in (np.ndarray, Weights)],
             )
             if key := fingerprint(values):
-                table[function, key, *names] = recorded[0], held
-    for weights in (value for value in values if type(value) is Weights):
-        # Their id may be another's next, and the shortcut keeps their packed form alive.
-        weights.prepared(id(table), partial(weakref.finalize, weights, table.clear))
+                keys.append((function, key, *names))
+                table[keys[-1]] = shortcut, watchers, held
+
+
+def _forget(table: dict[Hashable, Any], keys: list[Hashable], _: object) -> None:
+    for key in keys:
+        table.pop(key, None)
 
 
 def _record(function: Shortcut, values: Sequence[Any]) -> tuple[Shortcut, Recording] | None:
