@@ -71,10 +71,15 @@ class Pool:
         threading.Thread(target=loop, name=name, args=arguments, daemon=True).start()
 
 
-@cache
+_pools: list[Pool] = []
+
+
 def pool() -> Pool:
-    return Pool()
+    """Threads that race to make it all get the first, so no second one is ever staffed."""
+    if not _pools:
+        _pools.append(Pool())
+    return _pools[0]
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=pool.cache_clear)
+    os.register_at_fork(after_in_child=_pools.clear)
