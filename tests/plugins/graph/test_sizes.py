@@ -204,7 +204,7 @@ def test_large_arrays_stay_out_of_the_arena_and_are_let_go(name):
             alive = weakref.ref(x)
             del x, y
             assert alive() is None
-        (variants,) = fast._variants.values()
+        variants, *_ = fast._look_up(((normal(LARGE), normal(LARGE)), {}))
     assert variants[0].runner._idle[0].arena_bytes == 0
     for found, wanted in results:
         assert all((left == right).all() for left, right in zip(found, wanted, strict=True))

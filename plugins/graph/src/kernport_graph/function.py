@@ -1,14 +1,13 @@
 """The `jit` decorator."""
 
 import inspect
-import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
-from functools import partial, update_wrapper
+from functools import cached_property, lru_cache, partial, update_wrapper, wraps
+from pkgutil import resolve_name
 from typing import Any, Generic, ParamSpec, TypeVar, cast, overload
 
 import numpy as np
-from cachetools import LRUCache
 
 import kernport as kp
 from kernport.arguments import as_array
@@ -37,8 +36,9 @@ class JitFunction(Generic[P, R]):
     def __init__(self, function: Callable[P, R], varying: Mapping[str, Any] | None = None) -> None:
         update_wrapper(self, function, updated=())
         self._function, self._varying = function, varying or {}
-        self._variants: LRUCache[Hashable, list[Variant]] = LRUCache(MAX_GRAPHS)
-        self._constants, self._lock = Constants(), threading.Lock()
+        # It needs no lock, which a fork could leave held.
+        self._variants: Callable[[Hashable], list[Variant]] = lru_cache(MAX_GRAPHS)(lambda _: [])
+        self._constants = Constants()
         parameters = inspect.signature(function).parameters if varying else {}
         for name in self._varying:
             if name not in parameters:
@@ -60,6 +60,24 @@ class JitFunction(Generic[P, R]):
 
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., R]:
         return self if instance is None else partial(cast(Any, self), instance)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """Traces stay behind: each process makes its own, for its own backends."""
+        name = getattr(self, "__qualname__", "")
+        if _global(self.__module__, name) is not self:
+            return JitFunction, (self._function, self._varying)
+        return name if self.__module__ != "__main__" else (_revive, (self._plain, self._varying))
+
+    @cached_property
+    def _plain(self) -> Callable[P, R]:
+        """The function under a name that leads to it, since its own leads to this object.
+
+        pickle sends that name. cloudpickle sends the code, for processes that lack the script.
+        """
+        function = self._function
+        plain = wraps(function)(lambda *arguments, **options: function(*arguments, **options))
+        plain.__qualname__ += "._plain"
+        return plain
 
     def graph(self, *arguments: P.args, **options: P.kwargs) -> Graph:
         """The optimized graph for such arguments. Printing it shows each call and its backend."""
@@ -85,9 +103,7 @@ class JitFunction(Generic[P, R]):
         kinds = [(x.ndim if varying else x.shape, x.dtype, device_of(x)) for x in arrays]
         key = structure, current_route(), *kinds
         try:
-            with self._lock:
-                if (variants := self._variants.get(key)) is None:
-                    variants = self._variants[key] = []
+            variants = self._variants(key)
         except TypeError as error:
             raise kp.DTypeError(
                 f"a jitted function takes arrays and hashable values: {error}"
@@ -128,6 +144,19 @@ class JitFunction(Generic[P, R]):
             for name, axes in self._varying.items():
                 found.update(_spread(name, axes, given.get(name)))
         return [found.get(id(place), {}) for place in places]
+
+
+def _global(module: str, name: str) -> object:
+    with suppress(AttributeError, ImportError, ValueError):
+        return resolve_name(f"{module}:{name}")
+    return None
+
+
+def _revive(plain: Callable[P, R], varying: Mapping[str, Any]) -> JitFunction[P, R]:
+    """The script's own object if there is one, so that its traces serve every task."""
+    own = _global(plain.__module__, plain.__qualname__.removesuffix("._plain"))
+    is_same = isinstance(own, JitFunction) and own._plain is plain
+    return cast(JitFunction[P, R], own) if is_same else JitFunction(plain, varying)
 
 
 def _spread(name: str, axes: Any, tree: Any) -> Iterator[tuple[int, Mapping[int, str]]]:

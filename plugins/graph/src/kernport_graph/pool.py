@@ -1,6 +1,5 @@
 """Runs a graph of operations for any number of threads, each with an executable of its own."""
 
-import threading
 from collections.abc import Sequence
 
 import kernport as kp
@@ -13,7 +12,6 @@ class Pool:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self._idle: list[Executable] = []
-        self._lock = threading.Lock()
 
     def run(self, arrays: Sequence[kp.Array], sizes: Values) -> list[kp.Array]:
         executable = self._take(arrays) or Executable(self.graph, arrays, sizes)
@@ -23,12 +21,14 @@ class Pool:
 
     def _take(self, arrays: Sequence[kp.Array]) -> Executable | None:
         """Two callers may take turns, each with a KV cache, and neither is recorded again."""
-        with self._lock:
-            for index, executable in enumerate(self._idle):
-                if executable.serves(arrays):
-                    return self._idle.pop(index)
-            if len(self._idle) < 2:
-                return None
-            executable = self._idle.pop(0)
-        executable.follow(arrays)
-        return executable
+        idle = self._idle[:]
+        serving = [executable for executable in idle if executable.serves(arrays)]
+        for executable in serving + idle if len(idle) > 1 else serving:
+            try:
+                self._idle.remove(executable)  # Atomic. A fork could leave a lock held.
+            except ValueError:
+                continue
+            if not executable.serves(arrays):
+                executable.follow(arrays)
+            return executable
+        return None

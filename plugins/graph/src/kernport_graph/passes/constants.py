@@ -25,11 +25,12 @@ class Constants:
         """`make(*arguments)` for constants and hashable values. An array comes back read-only."""
         key = make, *(argument_key(each, is_constant=True) for each in arguments)
         if (result := self._made.get(key)) is None:
-            result = self._made[key] = make(*arguments)
+            result = make(*arguments)
             if isinstance(result, np.ndarray):
                 frozen(result)
             # The key holds the arguments' addresses, which nothing else may take meanwhile.
             weakref.finalize(result, arguments.__len__).atexit = False
+            result = self._made.setdefault(key, result)  # Threads that raced share one copy.
         return result
 
 
