@@ -2,8 +2,9 @@
 
 import mmap
 import os
+import zlib
 from pathlib import Path, PureWindowsPath
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -33,6 +34,7 @@ class ModelFile:
         self._mapped: dict[Path, os.stat_result] = {}
         contents = source if isinstance(source, bytes) else self._map(Path(source).absolute())
         self._contents = {OWN_FILE: contents}
+        self._checksum: int | None = None
         name = "the data" if isinstance(source, bytes) else source
         try:
             self.model = parse_model(memoryview(self._contents[OWN_FILE]))
@@ -45,6 +47,23 @@ class ModelFile:
     def opset(self) -> int | None:
         """That of the default domain, before any conversion."""
         return opsets_of(self.model).get("")
+
+    @property
+    def source(self) -> Path | bytes:
+        """What another process can read the model from."""
+        own, *external = self._contents.values()
+        return own if isinstance(own, bytes) and not external else cast(Path, self._path)
+
+    def checksum(self) -> int:
+        """Of the model and its external data."""
+        self.check_unchanged()
+        if self._checksum is None:
+            checksum = 0
+            for contents in [*self._contents.values()]:
+                checksum = zlib.crc32(contents, checksum)
+            self._checksum = checksum
+            self._give_back()
+        return self._checksum
 
     def array(self, tensor: pb.TensorProto | pb.SparseTensorProto) -> NDArray[Any]:
         name = tensor.name if isinstance(tensor, pb.TensorProto) else tensor.values.name
@@ -75,10 +94,13 @@ class ModelFile:
         """A file holds a tensor at any offset. If that takes a copy, its pages are given back."""
         if not array.flags.aligned:
             array = frozen(array.copy())
-            for contents in self._contents.values():
-                if isinstance(contents, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
-                    contents.madvise(mmap.MADV_DONTNEED)
+            self._give_back()
         return array
+
+    def _give_back(self) -> None:
+        for contents in [*self._contents.values()]:
+            if isinstance(contents, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+                contents.madvise(mmap.MADV_DONTNEED)
 
     def _dense(self, tensor: pb.TensorProto) -> NDArray[Any]:
         if not tensor.external_data:

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -45,6 +47,11 @@ class InferenceSession:
         self._places = {each.name: at for at, each in enumerate(model.outputs)}
         if threads := getattr(sess_options, "intra_op_num_threads", 0):
             kp.set_threads(threads)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle names the model's file, so that processes share the pages that they map."""
+        file, providers = self._model.file, tuple(each.name for each in self._backends)
+        return _reopen, (file.source, file.checksum(), providers)
 
     def get_inputs(self) -> list[NodeArg]:
         return list(self._model.inputs)
@@ -96,6 +103,23 @@ class InferenceSession:
 
 def _is_movable(value: Any) -> bool:
     return isinstance(value, np.ndarray) and is_numeric(value.dtype)
+
+
+def _reopen(source: Path | bytes, checksum: int, providers: tuple[str, ...]) -> InferenceSession:
+    from multiprocessing import parent_process
+
+    # A pool sends its workers the session with every task, and they should trace it once.
+    return (_open_once if parent_process() else _open)(source, checksum, providers)
+
+
+def _open(source: Path | bytes, checksum: int, providers: tuple[str, ...]) -> InferenceSession:
+    session = InferenceSession(source, providers=providers)
+    if session._model.file.checksum() != checksum:
+        raise kp.FileError(f"{source!s} no longer holds the model that was pickled")
+    return session
+
+
+_open_once = lru_cache(maxsize=4)(_open)
 
 
 def _on_host(result: Any) -> Any:
