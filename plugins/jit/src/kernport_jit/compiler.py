@@ -73,14 +73,9 @@ def _optimized(name: str, body: "Body", isa: Isa) -> Any:
 
 
 @cache
-def _initialize() -> None:
+def _machine(isa: Isa) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-
-
-@cache
-def _machine(isa: Isa) -> Any:
-    _initialize()
     return llvm.Target.from_triple(isa.triple or host_triple()).create_target_machine(
         isa.cpu, ",".join(isa.features), opt=3, reloc="pic", codemodel="default", abiname=isa.abi
     )
@@ -88,5 +83,7 @@ def _machine(isa: Isa) -> Any:
 
 @cache
 def _linker() -> Any:
-    _initialize()
+    """With a warm cache only this runs, and the other targets' pages are never read."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
     return llvm.create_lljit_compiler()
