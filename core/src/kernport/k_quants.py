@@ -6,6 +6,8 @@ A block of 256 weights has a float16 unit, and each group in it a small integer 
 A group is so short that its error is a jagged function of its step: a lucky step puts most weights
 close to a level, and rounding that step afterwards spoils the luck. So the search tries the codes
 themselves, and measures each by the error that a reader would see.
+
+Rows that do not split into 256s get Q5_0 in place of Q4_K, so the same search serves that too.
 """
 
 from collections.abc import Callable
@@ -20,21 +22,23 @@ from kernport.formats import FORMATS
 Floats = NDArray[np.float32]
 Bytes = NDArray[np.uint8]
 
-_BLOCKS_AT_ONCE = 256  # so that the search stays in the cache
+_WEIGHTS_AT_ONCE = 1 << 16  # so that the search stays in the cache
 
 # How far inside a group's least and greatest weights to try the end levels, in steps.
 _MARGINS = (-0.5, -0.25, 0.0, 0.25, 0.5)
-# The levels at which to try a group's largest weight in Q6_K, whose levels are -32 to 31.
-_PEAK_LEVELS = np.linspace(-32.4, -26.1, 15).tolist()
+# The levels at which to try a group's largest weight, where the lowest is -32 or -16.
+_Q6_PEAKS = np.linspace(-32.4, -26.1, 15).tolist()
+_Q5_PEAKS = np.linspace(-16.6, -14, 14).tolist()
 
 
 def encode(rows: Floats, format: str) -> Bytes:
     layout = FORMATS[format]
     blocks = rows.reshape(-1, layout.block)
     encoded = np.empty((len(blocks), layout.block_bytes), np.uint8)
+    count = _WEIGHTS_AT_ONCE // layout.block
     with np.errstate(all="ignore"):  # A block with a NaN gets NaN for its unit.
-        for start in range(0, len(blocks), _BLOCKS_AT_ONCE):
-            part = slice(start, start + _BLOCKS_AT_ONCE)
+        for start in range(0, len(blocks), count):
+            part = slice(start, start + count)
             encoded[part] = np.hstack(ENCODERS[format](blocks[part]))
     return encoded.reshape(*rows.shape[:-1], layout.row_bytes(rows.shape[-1]))
 
@@ -132,7 +136,7 @@ def _q6_k(blocks: Floats) -> list[Bytes]:
     search = _Search(blocks, 16, -32, 31, emphasis=3)
     peak = _largest(search.x)
     unit = _unit(_largest(peak) / (128 * 29))  # Code -128 puts the largest weight at level -29.
-    for level in _PEAK_LEVELS:
+    for level in _Q6_PEAKS:
         search.offer(unit * _code(peak / level, unit, -128, 127))
 
     codes = _code(search.step, unit, -128, 127).T.astype(np.int8).view(np.uint8)
@@ -140,7 +144,21 @@ def _q6_k(blocks: Floats) -> list[Bytes]:
     return [_packed(levels & 15, 4, 64), _packed(levels >> 4, 2, 32), codes, _half_bytes(unit)]
 
 
-ENCODERS: dict[str, Callable[[Floats], list[Bytes]]] = {"q4_k": _q4_k, "q5_k": _q5_k, "q6_k": _q6_k}
+def _q5_0(blocks: Floats) -> list[Bytes]:
+    search = _Search(blocks, 32, -16, 15, emphasis=1)
+    peak = _largest(search.x)
+    for level in _Q5_PEAKS:
+        search.offer(_unit(peak / level))
+    step, levels = np.where(np.isfinite(peak), search.step, peak)[0], search.stored_levels()
+    return [_half_bytes(step), _packed(levels >> 4, 1, 1), _packed(levels & 15, 4, 16)]
+
+
+ENCODERS: dict[str, Callable[[Floats], list[Bytes]]] = {
+    "q4_k": _q4_k,
+    "q5_k": _q5_k,
+    "q6_k": _q6_k,
+    "q5_0": _q5_0,
+}
 
 
 def _largest(x: Floats) -> Floats:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from kernport import k_quants
 from kernport.arguments import as_integer
 from kernport.errors import DTypeError, ShapeError
-from kernport.formats import Format, find_format
+from kernport.formats import WRITABLE, Format, find_format
 
 T = TypeVar("T")
 
@@ -93,7 +93,7 @@ def encode(values: NDArray[Any], format: str) -> NDArray[np.uint8]:
     if format in _NUMPY_FORMATS:
         return values.astype(_NUMPY_FORMATS[format], order="C").view(np.uint8)
     values = np.ascontiguousarray(values, np.float32)
-    if format in k_quants.ENCODERS:
+    if format not in WRITABLE:
         return k_quants.encode(values, format)
     from gguf import quants
 

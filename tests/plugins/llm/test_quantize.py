@@ -190,9 +190,15 @@ def test_llama_quantize_chooses_the_same_formats_and_llama_cpp_runs_ours(tmp_pat
     quantize_model(source, ours := tmp_path / "ours.gguf", mix)
     theirs = llama_cpp.quantize(source, tmp_path / "theirs.gguf", mix)
     assert formats(ours) == formats(theirs)
-    wanted = tensors(theirs)
+    wanted, floats = tensors(theirs), tensors(source)
     for name, tensor in tensors(ours).items():
-        if not tensor.tensor_type.name.endswith("_K"):
+        if tensor.tensor_type.name in ("Q4_K", "Q5_K", "Q6_K", "Q5_0"):
+            mine, other = (
+                nmse(gguf.dequantize(each.data, each.tensor_type), floats[name].data)
+                for each in (tensor, wanted[name])
+            )
+            assert mine < other, name
+        else:
             assert bytes(tensor.data) == bytes(wanted[name].data), name
     # llama.cpp rounds the activations too, so its logits are only near those of the same weights.
     with kp.using("fallback"):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 import kernport as kp
+from kernport import k_quants
 from kernport.errors import unknown
 from kernport_llm.checkpoint import Tensor, slabs
 from kernport_llm.files import Source, file_errors, locate
@@ -99,6 +100,8 @@ def _converted(tensor: Tensor, format: str, pool: Executor) -> Iterator[Any]:
         values = weights.decode(rows)
         if not (largest := abs(values).max()) <= _LARGEST_WEIGHT:
             raise kp.FormatError(f"cannot quantize {tensor.name}: it has a weight of {largest}")
+        if format == "q5_0":  # It stands in for Q4_K, and `kp.quantize` would only round it.
+            return k_quants.encode(values, format)
         return kp.quantize(values, format).data
 
     return pool.map(convert, slabs(weights))
