@@ -75,8 +75,9 @@ def small_kernel():
 def test_a_cuda_12_driver_gets_a_cuda_12_binary(small_kernel):
     driver, variant = small_kernel
     with driver.vendor.compiling(driver.target, 12_040):
-        binary = compiler.build(variant, driver.target, driver.shared_bytes)
-    assert b"release 12." in binary.image
+        assembly = compiler.compile_variant(variant, driver.target).asm
+    assert re.search(r"\.version 8\.", assembly["ptx"])
+    assert assembly["cubin"][8] == 7  # The ELF header's ABI version, which CUDA 13 raised to 8.
 
 
 @pytest.mark.slow

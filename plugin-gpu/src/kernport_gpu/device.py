@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
@@ -160,8 +160,11 @@ class GpuDevice(kp.Device):
 
         So the owner is kept until the memory is dropped and the whole GPU has finished.
         """
-        memory, driver = Memory(address, nbytes), self.driver
-        driver.when_dropped(memory, lambda: (driver.run("CtxSynchronize"), owner))
+
+        def let_go(_: object) -> None:
+            self.driver.run("CtxSynchronize")
+
+        self.driver.when_dropped(memory := Memory(address, nbytes), partial(let_go, owner))
         return memory
 
     def _require(self) -> None:

@@ -1,7 +1,8 @@
 """An `Expression` as a list of steps that a kernel computes in one type, with truth as 1 and 0."""
 
+from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -21,11 +22,14 @@ MOST_STEPS = 256
 Step = tuple[str, Any, int, int]
 
 
-class Formula(NamedTuple):
+@dataclass(frozen=True)
+class Formula:
+    """A kernel takes it as one constant, and Triton's cache knows it by its repr."""
+
     steps: tuple[Step, ...]
-    working: DType
+    working: DType = field(repr=False)
     #: Why the steps would not compute what NumPy does, or None.
-    lack: str | None
+    lack: str | None = field(repr=False)
 
 
 @lru_cache(1024)

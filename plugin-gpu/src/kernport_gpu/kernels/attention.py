@@ -17,6 +17,7 @@ from kernport_gpu.kernels.common import (
     Tuple,
     fetch,
     half_scale,
+    is_roomy,
     jit,
     pieces,
     power_of_two,
@@ -248,7 +249,7 @@ def _choose_tile(queue: Queue, rows: int, lanes: int, precise: bool) -> tuple[in
     """Queries, keys, warps and stages. The registers bound the first, shared memory the second."""
     if precise:
         return 16, 32 if lanes <= 64 else 16, 8, 2
-    if queue.driver.shared_bytes < 160 << 10 or lanes > 128:
+    if not is_roomy(queue) or lanes > 128:
         return power_of_two(rows, 16, 64 if lanes <= 128 else 32), 64 if lanes <= 64 else 32, 4, 2
     height = power_of_two(rows, 16, 128)
     return height, 64, 8 if height == 128 else 4, 3

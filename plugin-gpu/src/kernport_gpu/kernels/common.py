@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 
 from kernport import Array
-from kernport_gpu.launching import Strided
+from kernport_gpu.launching import Queue, Strided
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -20,9 +20,9 @@ Const: TypeAlias = tl.constexpr
 INFINITY = tl.constexpr(math.inf)
 
 
-def jit(function: F) -> F:
-    compiled: F = triton.jit(function)
-    return compiled
+# With the types that Triton leaves out.
+jit: Callable[[F], F] = triton.jit
+at_compile_time: Callable[[F], F] = triton.constexpr_function
 
 
 @jit
@@ -42,7 +42,7 @@ def along(x: Strided, sizes: Tuple, row: Tensor, column: Tensor) -> Tensor:
 
 
 @jit
-def fetch(places: Tensor, mask: Tensor, other: Const = 0.0) -> Tensor:  # type: ignore[assignment]
+def fetch(places: Tensor, mask: Tensor, other: Const = 0.0) -> Tensor:
     return tl.load(places, mask, other).to(tl.float32)
 
 
@@ -88,6 +88,11 @@ def own_tile(rows: Rows, height: Const, span: Const) -> Tuple:
     row = tl.program_id(0) // across * height + tl.arange(0, height)[:, None]
     column = tl.program_id(0) % across * span + tl.arange(0, span)[None, :]
     return row, column, (row < rows.total) & (column < rows.width)
+
+
+def is_roomy(queue: Queue) -> bool:
+    """Whether the GPU has the shared memory of those made for data centres, for large tiles."""
+    return bool(queue.driver.shared_bytes >= 160 << 10)
 
 
 def pieces(size: int, piece: int) -> int:

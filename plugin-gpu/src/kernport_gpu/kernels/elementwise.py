@@ -19,7 +19,7 @@ from kernport_gpu.kernels.common import (
     tile,
     tiles,
 )
-from kernport_gpu.kernels.formulas import as_steps, evaluate
+from kernport_gpu.kernels.formulas import evaluate
 from kernport_gpu.launching import Queue, Strided, type_name
 from kernport_gpu.steps import formula
 
@@ -37,7 +37,7 @@ def copy_kernel(x: Strided, out: Strided, rows: Rows, height: Const, span: Const
 
 @jit
 def elementwise_kernel(
-    steps: Tuple,
+    steps: Const,
     working: Const,
     operands: Tuple,
     out: Strided,
@@ -96,9 +96,8 @@ def elementwise(
     queue: Queue, expression: Expression, operands: Sequence[Array], out: Array
 ) -> None:
     rows, (out, *operands), height, span = _tiled(out, *operands)
-    types = out.dtype, *(x.dtype for x in operands)
-    working = tl.constexpr(tl.dtype(type_name(formula(expression, *types).working)))
-    arguments = as_steps(expression, *types), working, tuple(operands), out, rows
+    steps = formula(expression, out.dtype, *(x.dtype for x in operands))
+    arguments = steps, tl.dtype(type_name(steps.working)), tuple(operands), out, rows
     queue.launch(
         elementwise_kernel, tiles(rows, height, span), *arguments, height=height, span=span
     )

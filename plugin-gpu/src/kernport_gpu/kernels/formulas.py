@@ -1,34 +1,35 @@
 """Evaluates an `Expression` in a kernel. Its steps are constants, so the compiler unrolls them."""
 
 import math
-from functools import lru_cache
 from typing import Any
 
 import triton.language as tl
 
-from kernport import Expression
-from kernport.dtypes import DType
-from kernport_gpu.kernels.common import INFINITY, Const, Tensor, Tuple, jit
-from kernport_gpu.steps import formula
+from kernport_gpu.kernels.common import INFINITY, Const, Tensor, Tuple, at_compile_time, jit
+from kernport_gpu.steps import Formula
 
 _NAN = tl.constexpr(math.nan)
 
 
-@lru_cache(1024)
-def as_steps(expression: Expression, result: DType, *inputs: DType) -> tuple[Any, ...]:
-    steps = formula(expression, result, *inputs).steps
-    return tuple(tuple(map(tl.constexpr, each)) for each in steps)
+@at_compile_time
+def _count(formula: Formula) -> int:
+    return len(formula.steps)
+
+
+@at_compile_time
+def _part(formula: Formula, step: int, part: int) -> Any:
+    return formula.steps[step][part]
 
 
 @jit
-def evaluate(steps: Tuple, values: Tuple) -> Tensor:
+def evaluate(formula: Const, values: Tuple) -> Tensor:
     """The inputs all have the type to work in."""
-    for at in tl.static_range(len(steps)):
-        if steps[at][0] == "constant":
-            value = tl.full(values[0].shape, steps[at][1], tl.float32)
+    for at in tl.static_range(_count(formula)):
+        if _part(formula, at, 0) == "constant":
+            value = tl.full(values[0].shape, _part(formula, at, 1), tl.float32)
         else:
-            x, y, z = values[steps[at][1]], values[steps[at][2]], values[steps[at][3]]
-            value = apply(steps[at][0], x, y, z).to(x.dtype)
+            x, y = values[_part(formula, at, 1)], values[_part(formula, at, 2)]
+            value = apply(_part(formula, at, 0), x, y, values[_part(formula, at, 3)]).to(x.dtype)
         values += (value,)
     return values[-1]
 

@@ -5,13 +5,23 @@ the one that a matrix unit can take from registers, where packed weights are unp
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import triton.language as tl
 
 from kernport import Array
-from kernport_gpu.kernels.common import Const, Tensor, fetch, jit, pieces, power_of_two
+from kernport.dtypes import DType, as_dtype
+from kernport_gpu.kernels.common import (
+    Const,
+    Tensor,
+    Tuple,
+    fetch,
+    is_roomy,
+    jit,
+    pieces,
+    power_of_two,
+)
 from kernport_gpu.kernels.finish import Ending, Product, combine_kernel, element, finish
 from kernport_gpu.kernels.packing import Packed, unpack
 from kernport_gpu.launching import Queue, Strided
@@ -30,7 +40,7 @@ class Tile(NamedTuple):
 @jit
 def matmul_kernel(
     x: Strided,
-    w: Packed,
+    w: Tuple,
     factors: Strided,
     ending: Ending,
     product: Product,
@@ -78,11 +88,11 @@ def matmul_kernel(
     finish(total, ending, product, entry, row, column)
 
 
-def operand_type(w: Array | Packed) -> np.dtype[Any]:
+def operand_type(w: Array | Packed) -> DType:
     """The type in which the matrix unit takes these weights."""
     if isinstance(w, Packed):
         return np.dtype(np.float16 if w.fits_half else np.float32)
-    return np.dtype(w.dtype)
+    return as_dtype(w.dtype)
 
 
 def matmul(
@@ -121,15 +131,13 @@ def matmul(
 def _choose_tile(queue: Queue, product: Product, precise: bool) -> Tile:
     """The largest that leaves few processors without one. Larger tiles reuse more of each load."""
     rows = power_of_two(product.rows, 16)
+    small = Tile(min(rows, 128), 64, 64 if rows > 32 else 128, 4, 4)
     if precise:
-        choices = [Tile(128, 128, 32, 8, 2), Tile(min(rows, 64), 64, 32, 4, 2)]
+        choices = [Tile(128, 128, 16, 8, 3), Tile(min(rows, 64), 64, 32, 4, 2)]
+    elif is_roomy(queue):
+        choices = [Tile(256, 128, 64, 8, 3), Tile(128, 128, 64, 8, 4), small]
     else:
-        choices = [
-            Tile(128, 128, 64, 8, 4),
-            Tile(min(rows, 128), 64, 64 if rows > 32 else 128, 4, 4),
-        ]
-        if queue.driver.shared_bytes >= 160 << 10:
-            choices.insert(0, Tile(256, 128, 64, 8, 3))
+        choices = [Tile(128, 128, 32, 8, 3), small._replace(stages=2)]
     enough = 0.9 * queue.driver.processors
     fitting = (each for each in choices if each.rows <= rows)
     return next((each for each in fitting if _count_tiles(product, each) >= enough), choices[-1])

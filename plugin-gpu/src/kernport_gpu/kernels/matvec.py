@@ -97,7 +97,7 @@ def _dense_sums(
 @jit
 def matvec_kernel(
     x: Strided,
-    w: Packed,
+    w: Tuple,
     choices: Strided,
     experts: Tensor,
     fault: Strided,
@@ -108,7 +108,7 @@ def matvec_kernel(
     height: Const,
     span: Const,
 ) -> None:
-    """Rows of x take neighbouring programs, so that all but the first find w in the cache."""
+    """w is `Packed` or `Strided`. Rows of x take neighbouring programs, to share it in cache."""
     row, block = tl.program_id(0) % product.rows, tl.program_id(0) // product.rows
     blocks = tl.cdiv(product.columns, height)
     entry, column = block // blocks, block % blocks * height + tl.arange(0, height)
@@ -138,7 +138,7 @@ def matvec(
 ) -> None:
     """One warp takes a block of rows, and more share its inner axis only to fill the GPU."""
     vectors, packed = math.prod(product.batch) * product.rows, isinstance(w, Packed)
-    if not packed and abs(w.strides[-1]) > abs(w.strides[-2]) > 0:
+    if not isinstance(w, Packed) and abs(w.strides[-1]) > abs(w.strides[-2]) > 0:
         height, warps, span = 32, 8, 256
     else:
         height = HEIGHT // 2 if packed and w.high is not None else HEIGHT  # For the registers.

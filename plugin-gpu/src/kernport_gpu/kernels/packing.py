@@ -18,6 +18,7 @@ import triton.language as tl
 import kernport as kp
 from kernport import Array, Weights
 from kernport.dtypes import as_dtype
+from kernport_gpu.compiler import like
 from kernport_gpu.device import GpuDevice
 from kernport_gpu.kernels.common import Const, Tensor, Tuple, jit, pieces
 from kernport_gpu.launching import Queue, Strided
@@ -233,4 +234,6 @@ def _fits_half(w: Weights) -> bool:
 
 
 def _constants(value: Any) -> Any:
-    return value._make(map(_constants, value)) if isinstance(value, tuple) else tl.constexpr(value)
+    return (
+        like(value, [*map(_constants, value)]) if isinstance(value, tuple) else tl.constexpr(value)
+    )

@@ -7,12 +7,12 @@ from kernport import Array, Expression, Weights
 from kernport.dtypes import FLOAT32
 from kernport_gpu.kernels.common import merged
 from kernport_gpu.kernels.finish import Ending, Product
-from kernport_gpu.kernels.formulas import as_steps
 from kernport_gpu.kernels.matmul import matmul, operand_type
 from kernport_gpu.kernels.matvec import matvec
 from kernport_gpu.kernels.normalization import narrowed
 from kernport_gpu.kernels.packing import Packed, resident
 from kernport_gpu.launching import Queue
+from kernport_gpu.steps import formula
 
 #: Up to so many rows, a pass over the weights for each is quicker than the matrix unit.
 FEW_ROWS = 3
@@ -45,7 +45,7 @@ def linear(
 ) -> None:
     x, residual, out = _stacks(x, residual, out)
     matrix = resident(queue.device, [w]) if isinstance(w, Weights) else w
-    steps = activation and as_steps(activation, FLOAT32, FLOAT32)
+    steps = activation and formula(activation, FLOAT32, FLOAT32)
     _linears(queue, x, [(matrix, Ending(out, residual, bias, steps))])
 
 
@@ -92,4 +92,4 @@ def _for_each_entry(w: Array | Packed, x: Array) -> Array | Packed:
 
 
 def _product(x: Array, out: Array) -> Product:
-    return Product(out.shape[:-2], *out.shape[-2:], x.shape[-1])
+    return Product(out.shape[:-2], out.shape[-2], out.shape[-1], x.shape[-1])

@@ -118,8 +118,8 @@ def reduce(queue: Queue, kind: str, x: Array, axis: int, out: Array) -> None:
     share = pieces(pieces(rows.width, wanted), span) * span
     if (parts := pieces(rows.width, share)) > 1:
         partial = queue.scratch((*rows.sizes, parts), "i8" if kind == "argmax" else "f4")
-        arguments = kind, x, partial, rows, share, None
-        queue.launch(reduce_kernel, blocks * parts, *arguments, height=height, span=span)
+        first_stage = kind, x, partial, rows, share, None
+        queue.launch(reduce_kernel, blocks * parts, *first_stage, height=height, span=span)
         x, rows = partial, rows._replace(width=parts)
         height, span = tile(rows, AREA)
     arguments = kind, x, out, rows, pieces(rows.width, span) * span, divisor

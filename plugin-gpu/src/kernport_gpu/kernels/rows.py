@@ -27,7 +27,7 @@ _LOOKED_AT_ONCE = tl.constexpr(128)
 
 
 @jit
-def _load_index(places: Tensor, mask: Tensor, size: Tensor, fault: Strided) -> Tuple:
+def _load_index(places: Tensor, mask: Tensor, size: Tensor, fault: Tuple) -> Tuple:
     """The index counted from the start, or 0 if it is bad, and whether it is good."""
     given = tl.load(places, mask, 0).to(tl.int64)
     index = (
@@ -43,7 +43,7 @@ def _load_index(places: Tensor, mask: Tensor, size: Tensor, fault: Strided) -> T
 
 @jit
 def gather_rows_kernel(
-    table: Packed,
+    table: Tuple,
     size: Tensor,
     indices: Strided,
     out: Strided,
