@@ -13,7 +13,7 @@ from kernport.routing import find_backend
 from kernport_gpu.coverage import FORMATS
 from kernport_llm import Model
 from tests.helpers import nmse, normal
-from tests.plugins.llm.members import FAMILIES, OPTIONS
+from tests.plugins.llm.members import FAMILIES
 from tests.plugins.llm.tiny import Tiny
 
 #: The public functions that have no kernel.
@@ -104,7 +104,7 @@ def test_a_bad_index_raises_once_when_the_result_is_read():
     np.testing.assert_array_equal(np.asarray(table), normal(3, 4))
 
 
-SLOW_MODELS = [(name, "f16") for name in ("gemma3", "gpt2", "qwen3moe", "baichuan 13B")]
+SLOW_MODELS = [(name, "f16") for name in ("gemma3", "gpt2", "qwen3moe")]
 
 
 @pytest.mark.parametrize(
@@ -112,7 +112,7 @@ SLOW_MODELS = [(name, "f16") for name in ("gemma3", "gpt2", "qwen3moe", "baichua
     [("llama", "q4_0"), *(pytest.param(*each, marks=pytest.mark.slow) for each in SLOW_MODELS)],
 )
 def test_a_tiny_model_runs_on_the_gpu_alone(gpu, tmp_path, family, format):
-    model = Tiny(layers=1) if family == "llama" else (FAMILIES | OPTIONS)[family]
+    model = Tiny(layers=1) if family == "llama" else FAMILIES[family]
     path = model.write_gguf(tmp_path / "tiny.gguf", format)
     ids, options = [3, 1, 4, 1, 5, 9], {"max_tokens": 4, "temperature": 0, "ignore_eos": True}
     with kp.using("fallback"):

@@ -66,7 +66,8 @@ def test_a_missing_driver_or_symbol_is_declined_with_advice(stand_in):
 
 
 def test_a_triton_that_lacks_the_vendor_is_declined_with_advice(stand_in):
-    assert "install FlagTree" in stand_in("mp_31").backend(trial=True).device.tried()
+    with pytest.warns(kp.PluginWarning):
+        assert "install FlagTree" in stand_in("mp_31").backend(trial=True).device.tried()
 
 
 def test_work_on_the_host_touches_no_driver_and_asking_for_one_imports_no_triton():
@@ -85,7 +86,8 @@ def test_work_on_the_host_touches_no_driver_and_asking_for_one_imports_no_triton
 def test_wrong_results_in_the_trial_decline_the_device(stand_in):
     backend = stand_in().backend(trial=True)  # Its kernels write nothing.
     with kp.using(backend):
-        assert device_for(1) is None
+        with pytest.warns(kp.PluginWarning, match="will not use the GPU"):
+            assert device_for(1) is None
         assert kp.which("softmax", X) == "fallback"
     assert "trial of softmax gave wrong results" in backend.reason
     with pytest.raises(kp.Unsupported, match="wrong results"):

@@ -1,6 +1,7 @@
 """The GPU as core sees it: memory, and arrays in it."""
 
 import threading
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -14,12 +15,12 @@ import kernport as kp
 from kernport import exchange
 from kernport.dtypes import DType
 from kernport.views import Shape
-from kernport_gpu.driver import Absent, Driver
-from kernport_gpu.errors import OutOfMemory
+from kernport_gpu.errors import Absent, OutOfMemory
 from kernport_gpu.memory import Memory, Pool
 from kernport_gpu.vendor import Vendor
 
 if TYPE_CHECKING:
+    from kernport_gpu.driver import Driver
     from kernport_gpu.launching import Library
 
 #: Kept free when asked for room: kernels, scratch, and what the pool's size classes add.
@@ -96,10 +97,13 @@ class GpuDevice(kp.Device):
                 except BaseException:
                     self._trial = trial
                     raise
+                if self._failure:
+                    message = f"kernport will not use the GPU: {self._failure}"
+                    warnings.warn(message, kp.PluginWarning, stacklevel=1)
             return self.reason
 
     @cached_property
-    def driver(self) -> Driver:
+    def driver(self) -> "Driver":
         if isinstance(self._found, str):
             raise kp.Unsupported(f"the GPU is unavailable: {self._found}")
         return self._found
@@ -185,7 +189,9 @@ class GpuDevice(kp.Device):
         return Pool(self.driver)
 
     @cached_property
-    def _found(self) -> Driver | str:
+    def _found(self) -> "Driver | str":
+        from kernport_gpu.driver import Driver  # With it comes cffi.
+
         absent, unfit = [], []
         for vendor in self._vendors:
             try:

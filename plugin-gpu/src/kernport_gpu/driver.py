@@ -16,13 +16,12 @@ from typing import Any, NamedTuple
 from cffi import FFI
 
 from kernport import Unsupported
-from kernport_gpu.errors import DriverError, OutOfMemory
+from kernport_gpu.errors import Absent, DriverError, OutOfMemory
 from kernport_gpu.vendor import Vendor
 
 ffi: Any = FFI()
-ffi.cdef("typedef uint64_t handle;")  # An address or an object of the driver's.
 
-#: Each returns an int, which is 0 for success.
+#: Each returns an int, which is 0 for success. A uint64_t is an address, or the driver's handle.
 FUNCTIONS = {
     "Init": "unsigned",
     "DriverGetVersion": "int *",
@@ -31,28 +30,28 @@ FUNCTIONS = {
     "DeviceGet": "int *, int",
     "DeviceGetName": "char *, int, int",
     "DeviceGetAttribute": "int *, int, int",
-    "DevicePrimaryCtxRetain": "handle *, int",
-    "CtxPushCurrent": "handle",
-    "CtxPopCurrent": "handle *",
+    "DevicePrimaryCtxRetain": "uint64_t *, int",
+    "CtxPushCurrent": "uint64_t",
+    "CtxPopCurrent": "uint64_t *",
     "CtxSynchronize": "void",
     "MemGetInfo": "size_t *, size_t *",
-    "MemAlloc": "handle *, size_t",
-    "MemFree": "handle",
-    "MemHostAlloc": "handle *, size_t, unsigned",
-    "MemHostGetDevicePointer": "handle *, handle, unsigned",
-    "MemcpyHtoD": "handle, const void *, size_t",
-    "MemcpyDtoH": "void *, handle, size_t",
-    "ModuleLoadData": "handle *, const void *",
-    "ModuleGetFunction": "handle *, handle, const char *",
-    "FuncSetAttribute": "handle, int, int",
-    "LaunchKernel": f"handle, {'unsigned, ' * 7}handle, void **, void **",
-    "StreamCreate": "handle *, unsigned",
-    "StreamBeginCapture": "handle, int",
-    "StreamEndCapture": "handle, handle *",
-    "GraphInstantiateWithFlags": "handle *, handle, unsigned long long",
-    "GraphLaunch": "handle, handle",
-    "GraphDestroy": "handle",
-    "GraphExecDestroy": "handle",
+    "MemAlloc": "uint64_t *, size_t",
+    "MemFree": "uint64_t",
+    "MemHostAlloc": "uint64_t *, size_t, unsigned",
+    "MemHostGetDevicePointer": "uint64_t *, uint64_t, unsigned",
+    "MemcpyHtoD": "uint64_t, const void *, size_t",
+    "MemcpyDtoH": "void *, uint64_t, size_t",
+    "ModuleLoadData": "uint64_t *, const void *",
+    "ModuleGetFunction": "uint64_t *, uint64_t, const char *",
+    "FuncSetAttribute": "uint64_t, int, int",
+    "LaunchKernel": f"uint64_t, {'unsigned, ' * 7}uint64_t, void **, void **",
+    "StreamCreate": "uint64_t *, unsigned",
+    "StreamBeginCapture": "uint64_t, int",
+    "StreamEndCapture": "uint64_t, uint64_t *",
+    "GraphInstantiateWithFlags": "uint64_t *, uint64_t, unsigned long long",
+    "GraphLaunch": "uint64_t, uint64_t",
+    "GraphDestroy": "uint64_t",
+    "GraphExecDestroy": "uint64_t",
 }
 
 # The vendors agree on these.
@@ -112,8 +111,8 @@ class Driver:
         if not self._ask("DeviceGetCount"):
             raise Unsupported("the driver finds no GPU")
         self.version, self.device = self._ask("DriverGetVersion"), self._ask("DeviceGet", 0)
-        self.call("DeviceGetName", name := ffi.new("char[256]"), len(name), self.device)
-        self.name: str = ffi.string(name).decode(errors="replace")
+        name = self.ask_bytes("DeviceGetName", 256, 256, self.device)
+        self.name = name.partition(b"\0")[0].decode(errors="replace")
         self.processors, self.shared_bytes, self.warp, major, minor = (
             self._ask("DeviceGetAttribute", each, self.device) for each in vendor.attributes
         )
@@ -128,6 +127,11 @@ class Driver:
             error = OutOfMemory if code == OUT_OF_MEMORY else DriverError
             raise error(f"{self.vendor.symbol(function)} failed: {cause} ({code})")
 
+    def ask_bytes(self, function: str, nbytes: int, *arguments: Any) -> bytes:
+        """Call a function whose first parameter is a buffer to fill."""
+        self.call(function, answer := ffi.new("char[]", nbytes), *arguments)
+        return bytes(ffi.buffer(answer))
+
     def run(self, function: str, *arguments: Any) -> None:
         """Call a function in the device's context, and leave the thread's own as it was."""
         if os.getpid() != self._process:
@@ -137,11 +141,11 @@ class Driver:
             try:
                 self.call(function, *arguments)
             finally:
-                self.call("CtxPopCurrent", ffi.new("handle *"))
+                self.call("CtxPopCurrent", ffi.new("uint64_t *"))
 
     def make(self, function: str, *arguments: Any) -> int:
         """Run a function whose first parameter receives a handle."""
-        self.run(function, result := ffi.new("handle *"), *arguments)
+        self.run(function, result := ffi.new("uint64_t *"), *arguments)
         return int(result[0])
 
     def free_bytes(self) -> int:
@@ -173,7 +177,7 @@ class Driver:
 
     def capture(self, launches: Iterable[Launch]) -> Graph:
         with self._lock:
-            stream, graph = self._capture_stream, ffi.new("handle *")
+            stream, graph = self._capture_stream, ffi.new("uint64_t *")
             self.run("StreamBeginCapture", stream, CAPTURE_RELAXED)
             try:
                 self._capturing = True
@@ -210,17 +214,13 @@ class Driver:
     @cached_property
     def _context(self) -> int:
         """The one that other libraries use too. It takes device memory, so it is made late."""
-        self.call("DevicePrimaryCtxRetain", context := ffi.new("handle *"), self.device)
+        self.call("DevicePrimaryCtxRetain", context := ffi.new("uint64_t *"), self.device)
         return int(context[0])
 
     @cached_property
     def _capture_stream(self) -> int:
         """The default stream cannot be captured. Nothing ever runs on this one."""
         return self.make("StreamCreate", STREAM_NON_BLOCKING)
-
-
-class Absent(Unsupported):
-    """The vendor's driver is not installed."""
 
 
 def _bind(vendor: Vendor) -> dict[str, Any]:

@@ -1,6 +1,10 @@
 """What a GPU's driver can report."""
 
-from kernport import KernportError
+from kernport import KernportError, Unsupported
+
+
+class Absent(Unsupported):
+    """The vendor's driver is not installed."""
 
 
 class DriverError(KernportError, RuntimeError):

@@ -5,7 +5,6 @@ import struct
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import cache
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -147,7 +146,7 @@ def _describe(argument: Any, values: list[int]) -> Any:
         return like(argument, [_describe(part, values) for part in argument])
     if isinstance(argument, tl.constexpr):
         return _constant(argument.value)
-    if isinstance(argument, bool) or not isinstance(argument, Real):
+    if isinstance(argument, bool) or not isinstance(argument, int | float | np.integer):
         return _constant(argument)
     if isinstance(argument, float):
         with np.errstate(over="ignore"):

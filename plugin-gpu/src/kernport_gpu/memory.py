@@ -5,9 +5,12 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
-from kernport_gpu.driver import Driver
 from kernport_gpu.errors import OutOfMemory
+
+if TYPE_CHECKING:
+    from kernport_gpu.driver import Driver
 
 #: Beyond this, freed memory goes back to the driver, where other libraries can have it.
 MOST_IDLE = 1 << 30
@@ -30,7 +33,7 @@ def size_class(nbytes: int) -> int:
 class Pool:
     """A block is reused as soon as it is dropped, since all work runs in one stream, in order."""
 
-    def __init__(self, driver: Driver) -> None:
+    def __init__(self, driver: "Driver") -> None:
         self._driver = driver
         self._idle: defaultdict[int, list[int]] = defaultdict(list)
 

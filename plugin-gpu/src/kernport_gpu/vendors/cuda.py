@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from kernport import Unsupported
-from kernport_gpu.driver import Driver
 from kernport_gpu.vendor import SECOND_VERSIONS, Attributes, Exchange, Target, Vendor
+
+if TYPE_CHECKING:
+    from kernport_gpu.driver import Driver
 
 
 class Cuda(Vendor):
@@ -17,7 +20,7 @@ class Cuda(Vendor):
     exchange = Exchange(device_type=2, stream=1)
     driver_advice = "install NVIDIA's driver, 525 or newer"
 
-    def target(self, driver: Driver) -> Target:
+    def target(self, driver: "Driver") -> Target:
         if driver.version < 12_000:
             found = f"{driver.version // 1000}.{driver.version % 1000 // 10}"
             raise Unsupported(f"the driver has CUDA {found}, not 12: {self.driver_advice}")

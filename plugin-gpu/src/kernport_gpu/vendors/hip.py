@@ -1,10 +1,14 @@
 """AMD, by the HIP runtime as hip_runtime_api.h 7.1 declares it."""
 
+import re
 from types import MappingProxyType
+from typing import TYPE_CHECKING
 
 from kernport import Unsupported
-from kernport_gpu.driver import Driver, ffi
 from kernport_gpu.vendor import Attributes, Exchange, Target, Vendor
+
+if TYPE_CHECKING:
+    from kernport_gpu.driver import Driver
 
 # The size of hipDeviceProp_tR0600, and the place of gcnArchName in it.
 PROPERTIES_BYTES, ARCHITECTURE_AT = 1472, 1160
@@ -34,11 +38,10 @@ class Hip(Vendor):
     exchange = Exchange(device_type=10, stream=0)
     driver_advice = "install ROCm 6 or newer"
 
-    def target(self, driver: Driver) -> Target:
+    def target(self, driver: "Driver") -> Target:
         if (major := driver.version // 10_000_000) < 6:
             raise Unsupported(f"the runtime is HIP {major}: {self.driver_advice}")
-        properties = ffi.new("char[]", PROPERTIES_BYTES)
-        driver.call("GetDeviceProperties", properties, driver.device)
+        properties = driver.ask_bytes("GetDeviceProperties", PROPERTIES_BYTES, driver.device)
         # The name is followed by features, as in "gfx942:sramecc+:xnack-".
-        name = bytes(ffi.string(properties + ARCHITECTURE_AT)).decode().partition(":")[0]
+        name = re.split(b"[:\0]", properties[ARCHITECTURE_AT:])[0].decode()
         return Target("hip", name, driver.warp)

@@ -1,8 +1,12 @@
 """Moore Threads, by the MUSA driver API, which follows the names and numbers of NVIDIA's."""
 
+from typing import TYPE_CHECKING
+
 from kernport import Unsupported
-from kernport_gpu.driver import Driver
 from kernport_gpu.vendor import SECOND_VERSIONS, Attributes, Target, Vendor
+
+if TYPE_CHECKING:
+    from kernport_gpu.driver import Driver
 
 
 class Musa(Vendor):
@@ -15,7 +19,7 @@ class Musa(Vendor):
     driver_advice = "install the MUSA SDK"
     compiler_advice = "install FlagTree, a fork of Triton, with its mthreads backend"
 
-    def target(self, driver: Driver) -> Target:
+    def target(self, driver: "Driver") -> Target:
         if driver.capability < 31:
             raise Unsupported(f"{driver.name} is mp_{driver.capability}; the kernels need mp_31")
         return Target("musa", driver.capability, driver.warp)
