@@ -14,7 +14,7 @@ from tests.helpers import backend_names, nmse, run
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[1]
-WORDS = "the a cat dog river 2024 naïve 東京 quickly sleeps under bridge kernel".split()
+WORDS = ["a", "cat", "river", "2024", "naïve", "東京", "sleeps", "under", "bridge", "kernel"]
 
 
 def write_texts(path, count):

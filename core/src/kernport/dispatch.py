@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import Any
+from contextvars import ContextVar, copy_context
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from kernport.errors import InvalidArgument, ShapeError
 from kernport.routing import current_route
 from kernport.views import Shape, View, reshaped_strides
 
+P = ParamSpec("P")
+R = TypeVar("R")
 Handler = Callable[[Call], Array]
 
 interceptor: ContextVar[Handler | None] = ContextVar("interceptor", default=None)
@@ -54,6 +57,20 @@ def reshape(x: Array, shape: Shape) -> Array:
     if reshaped_strides(x.shape, x.strides, shape, x.dtype.itemsize) is None:
         x = _copy(x)
     return x.reshape(shape)
+
+
+def contained(function: Callable[P, R]) -> Callable[P, R]:
+    """Keep the context variables that a function sets from outliving its call.
+
+    A `with` block cannot: Ctrl-C may come between the setting and the `try`. An interceptor left
+    behind would then swallow every later call, so each way into one leads through this.
+    """
+
+    @wraps(function)
+    def wrapper(*arguments: P.args, **options: P.kwargs) -> R:
+        return copy_context().run(function, *arguments, **options)
+
+    return wrapper
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 from kernport import operations
 from kernport.calls import Call
-from kernport.dispatch import intercepting
+from kernport.dispatch import contained, intercepting
 from kernport.errors import InvalidArgument, unknown
 from kernport.routing import current_route
 
@@ -19,6 +19,7 @@ def _catch(call: Call) -> NoReturn:
     raise _Caught(call)
 
 
+@contained
 def describe(function: Callable[..., Any], *arguments: Any, **options: Any) -> Call:
     """The call that a public function makes of these arguments."""
     try:

@@ -9,7 +9,7 @@ from kernport.arguments import is_aligned, is_dense
 from kernport.backend import Backend, Recording
 from kernport.calls import ARRAY_TYPES, IN_PLACE, Call
 from kernport.devices import device_of
-from kernport.dispatch import run
+from kernport.dispatch import contained, run
 from kernport.routing import Route, current_route
 
 #: The temporary memory of each backend, for programs that never run at the same time.
@@ -23,6 +23,7 @@ class Program:
     and so is every call while a profile is being taken.
     """
 
+    @contained
     def __init__(self, calls: Iterable[Call], scratch: Scratch | None = None) -> None:
         route = current_route()
         bound = _bind(route, calls)

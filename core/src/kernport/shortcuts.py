@@ -20,7 +20,7 @@ from numpy.lib.array_utils import byte_bounds
 from kernport.backend import Recording
 from kernport.calls import Call
 from kernport.devices import HOST, Array
-from kernport.dispatch import intercepting, interceptor
+from kernport.dispatch import contained, intercepting, interceptor
 from kernport.expressions import Expression
 from kernport.program import Program
 from kernport.routing import MAX_REMEMBERED, Route, current_route
@@ -153,6 +153,7 @@ def _forget(table: dict[Hashable, Any], keys: list[Hashable], _: object) -> None
         table.pop(key, None)
 
 
+@contained
 def _record(function: Shortcut, values: Sequence[Any]) -> tuple[Shortcut, Recording] | None:
     buffers: list[Array] = []
     calls: list[Call] = []

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from kernport import k_quants
 from kernport.arguments import as_array, check_axes
 from kernport.devices import Array
-from kernport.dispatch import dispatch, intercepting
+from kernport.dispatch import contained, dispatch, intercepting
 from kernport.errors import DTypeError, ShapeError, Unsupported
 from kernport.formats import WRITABLE, find_format
 from kernport.weights import Weights
@@ -24,6 +24,7 @@ def quantize_rows(x: Any, format: str, out: Array | None = None) -> Array:
     return dispatch("quantize_rows", (x, layout.name), shape, np.dtype(np.uint8), out)
 
 
+@contained
 def quantize(matrix: Any, format: str) -> Weights:
     """Store a matrix in a block format such as "q4_k" or "q8_0", or as "f32", "f16" or "bf16"."""
     if (matrix := as_array("matrix", matrix)).ndim != 2:

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import kernport as kp
 from kernport.calls import ARRAY_TYPES
+from kernport.dispatch import contained
 from kernport.program import Program, Scratch
 from kernport_graph.binding import Binder
 from kernport_graph.graph import Buffer, Tensor, reads, writes
@@ -73,6 +74,7 @@ class Stretch:
         return tuple((c.operation, *map(key, (*c.arguments, c.out))) for c in self.calls)
 
 
+@contained
 def cut(
     calls: Sequence[kp.Call],
     depends: Sequence[set[Symbol]],

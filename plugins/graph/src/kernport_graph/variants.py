@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, TypeAlias
 
 import kernport as kp
+from kernport.dispatch import contained
 from kernport_graph.binding import match
 from kernport_graph.graph import Buffer, Misfit, Tensor
 from kernport_graph.passes import Constants, optimize
@@ -19,6 +20,7 @@ Axes: TypeAlias = Sequence[Mapping[int, str]]
 class Variant:
     """A function's optimized graph, for all arguments whose sizes pass its guards."""
 
+    @contained
     def __init__(
         self,
         function: Callable[..., Any],

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 import kernport as kp
+from kernport.dispatch import contained
 from kernport.errors import unknown
 from kernport.routing import current_route, find_backend, routed
 from kernport_graph import TensorList
@@ -92,6 +93,7 @@ class InferenceSession:
             raise kp.InvalidArgument(unknown("input", min(wrong, key=str), known))
         return {"overrides": {name: known[name].taken_from(feeds) for name in sorted(others)}}
 
+    @contained
     def _run_on_backends(self, *values: Any, **overrides: Any) -> list[Any]:
         device, timer = self._backends[0].device, current_route().timer
         moved = [kp.to_device(x, device) if _is_movable(x) else x for x in values]
