@@ -47,6 +47,15 @@ def kernport(*arguments, **options):
     return run(sys.executable, "-m", "kernport", *arguments, **options)
 
 
+def install(folder, name, source):
+    """Make a module a plugin of any process that has the folder in its PYTHONPATH."""
+    (folder / f"{name}.py").write_text(dedent(source))
+    (info := folder / f"{name}-1.dist-info").mkdir()
+    (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n")
+    (info / "entry_points.txt").write_text(f"[kernport]\n{name} = {name}\n")
+    return folder
+
+
 def assembly_of(backend, function, *arguments):
     """The assembly of the kernels that a call launches. Nothing runs, so any target will do."""
     from kernport_jit import compiler

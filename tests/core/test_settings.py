@@ -37,6 +37,9 @@ def test_the_file_comes_from_the_config_folder_and_never_the_working_one(tmp_pat
         ("threads = true", {}, "threads in"),
         ("threads =", {}, "cannot read the settings"),
         ("", {"KERNPORT_THREADS": "many"}, "KERNPORT_THREADS must be a whole number"),
+        ("", {"KERNPORT_THREAD": "2"}, "did you mean KERNPORT_THREADS?"),
+        ("disable = ['jitt']", {}, "unknown plugin 'jitt'; did you mean 'jit'"),
+        ("", {"KERNPORT_PIN": "gemm"}, "operation=backend"),
         ("", {"KERNPORT_CONFIG": "missing.toml"}, "missing.toml"),
     ],
 )
@@ -48,9 +51,21 @@ def test_a_bad_setting_is_one_line(tmp_path, text, variables, cause):
     assert done.stderr.count("\n") == 1
 
 
-def test_a_misspelt_backend_is_an_error():
-    done = python(SHOW, check=False, KERNPORT_BACKENDS="falback")
-    assert "KERNPORT_BACKENDS): unknown backend 'falback'; did you mean 'fallback'" in done.stderr
+@pytest.mark.parametrize(
+    ("variable", "value", "cause"),
+    [
+        ("KERNPORT_BACKENDS", "falback", "unknown backend 'falback'; did you mean 'fallback'"),
+        ("KERNPORT_PIN", "gemm=falback", "unknown backend 'falback'; did you mean 'fallback'"),
+        ("KERNPORT_PIN", "sofmax=fallback", "unknown operation 'sofmax'; did you mean 'softmax'"),
+        ("KERNPORT_PIN", "silu=fallback", "silu runs as one of these operations: copy, elementw"),
+    ],
+)
+def test_a_misspelt_name_is_an_error(variable, value, cause):
+    assert f"({variable}): {cause}" in python(SHOW, check=False, **{variable: value}).stderr
+
+
+def test_variables_that_a_container_platform_sets_are_no_error():
+    assert python(SHOW, KERNPORT_PORT="1", KERNPORT_SERVICE_HOST="x").stderr == ""
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="cgroups are Linux's")

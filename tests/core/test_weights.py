@@ -12,7 +12,7 @@ from tests.helpers import nmse, normal
 @pytest.mark.parametrize("format", kp.FORMATS.values(), ids=lambda format: format.name)
 def test_every_format_is_as_gguf_defines_it(format):
     kind = gguf.GGMLQuantizationType[format.name.upper()]
-    assert (kind, *gguf.GGML_QUANT_SIZES[kind]) == format[1:]
+    assert (kind, *gguf.GGML_QUANT_SIZES[kind]) == format[1:4]
     # Small bytes make small, finite scales, wherever a format keeps them.
     data = np.random.default_rng(0).integers(0, 60, (64, format.row_bytes(512)), np.uint8)
     w, wanted, x = (

@@ -23,7 +23,7 @@ from kernport.formats import FORMATS, Format
 from kernport.inspection import which
 from kernport.operations import *  # noqa: F403
 from kernport.operations.quantization import dequantize, quantize
-from kernport.plugins import backends, hookimpl
+from kernport.plugins import API_VERSION, backends, hookimpl
 from kernport.profiling import profile
 from kernport.routing import device, require, to_device, using
 from kernport.settings import get_threads, set_threads
@@ -31,6 +31,7 @@ from kernport.weights import Weights
 from kernport.windows import Window
 
 __all__ = [
+    "API_VERSION",
     "FORMATS",
     "HOST",
     "NEW",

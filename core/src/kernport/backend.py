@@ -3,13 +3,14 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from kernport.blas import Blas
 from kernport.calls import Call
 from kernport.compute import Compute
 from kernport.devices import HOST, Device
-from kernport.errors import DTypeError
+from kernport.errors import DTypeError, contained
 
 if TYPE_CHECKING:
     from kernport.export import Exporter
@@ -65,10 +66,16 @@ class Backend(Compute, Blas):
     """Overrides as few operations as it likes. For each call, the highest priority wins."""
 
     name: str = "fallback"
+    #: Below 0, it runs only where it is named: in `kernport.using` or in the settings.
     priority: int = 0
     device: Device = HOST
     #: Operations whose `out` may also be a transposed view with contiguous rows, in a graph.
     writes_transposed: frozenset[str] = frozenset()
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if isinstance(probe := vars(cls).get("reason"), property | cached_property):
+            cls.reason = property(partial(_reason_or_failure, probe))  # type: ignore[assignment]
 
     @property
     def reason(self) -> str | None:
@@ -122,6 +129,15 @@ class Backend(Compute, Blas):
         return f"<backend {self.name}>"
 
 
+def _reason_or_failure(probe: Any, backend: Backend) -> Any:
+    """A probe that raises makes its backend unavailable, and is not tried again."""
+    state = vars(backend)
+    if "_failure" not in state:
+        with contained(f"the backend {backend.name!r}", partial(state.setdefault, "_failure")):
+            return probe.__get__(backend)
+    return state["_failure"]
+
+
 class Fallback(Backend):
     """The interfaces' own methods: the last resort of every call."""
 
@@ -140,6 +156,9 @@ def check_backend(backend: object) -> Backend:
         raise DTypeError(f"{backend!r} is not an instance of kernport.Backend")
     if backend.name == FALLBACK.name and backend is not FALLBACK:
         raise DTypeError(f"{type(backend).__name__} needs a name of its own")
+    for member, kind in ("name", str), ("priority", int), ("device", Device):
+        if not isinstance(getattr(backend, member), kind):
+            raise DTypeError(f"{type(backend).__name__}.{member} must be of type {kind.__name__}")
     for operation in filter(backend.implements, OPERATIONS):
         found, wanted = (_parameters(getattr(owner, operation)) for owner in (backend, FALLBACK))
         if found != wanted:

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections import Counter
+from pathlib import Path
 
 import click
 
@@ -42,13 +43,13 @@ def backends(as_json: bool) -> None:
 @click.option("--verbose", "-v", is_flag=True, help="List every case, not only the failures.")
 def check(names: tuple[str, ...], verbose: bool) -> None:
     """Run the conformance suite, which compares backends with float64 arithmetic."""
-    from kernport.conformance import CASES, check_case
+    from kernport.conformance import all_cases, check_case
 
     chosen = [*map(find_backend, names)] or [each for each in plugins.backends() if each.available]
     failed = False
     for backend in chosen:
         counts: Counter[str] = Counter()
-        for case in CASES:
+        for case in all_cases():
             status, detail = check_case(backend, case)
             counts[status] += 1
             if verbose or status == "failed":
@@ -91,6 +92,17 @@ def bench(name: str | None, as_json: bool) -> None:
     click.echo(tabulate(table, headers, floatfmt=("", "", ".1f", ".1f", ".0%"), maxcolwidths=[50]))
 
 
+@program.command()
+@click.argument("name")
+def new_backend(name: str) -> None:
+    """Start a backend: write a distribution that installs and passes into the folder NAME."""
+    from kernport.scaffold import write_backend
+
+    write_backend(name, Path(name))
+    click.echo(f"Wrote {name}. Next:\n  pip install --editable ./{name}")
+    click.echo(f"  kernport check --backend {name}")
+
+
 def _check_command(offer: object) -> click.Command:
     if not isinstance(offer, click.Command):
         raise DTypeError(f"{offer!r} is not a click command")
@@ -98,9 +110,9 @@ def _check_command(offer: object) -> click.Command:
 
 
 def main() -> None:
-    for command in plugins.collect("kernport_commands", _check_command):
-        program.add_command(command)
     try:
+        for command in plugins.collect("kernport_commands", _check_command, program.commands):
+            program.add_command(command)
         program(prog_name="kernport")
     except KernportError as error:
         sys.exit(f"kernport: {' '.join(str(error).splitlines())}")

@@ -1,6 +1,8 @@
 """The errors raised on purpose. Each is also the built-in that a Python user would catch."""
 
-from collections.abc import Iterable
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 
 class KernportError(Exception):
@@ -41,6 +43,21 @@ class FormatError(KernportError, ValueError):
 
 class PluginWarning(UserWarning):
     """A plugin was left out because it failed to load."""
+
+
+@contextmanager
+def contained(subject: str, on_failure: Callable[[str], object] = str) -> Iterator[None]:
+    """Turns any failure of a plugin's code, `sys.exit` included, into one warning.
+
+    An interrupt and a bad setting are the user's own, and pass.
+    """
+    try:
+        yield
+    except (KeyboardInterrupt, SettingError):
+        raise
+    except BaseException as error:
+        on_failure(cause := f"{type(error).__name__}: {error}")
+        warnings.warn(f"kernport left out {subject}: {cause}", PluginWarning, stacklevel=1)
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> str:

@@ -1,17 +1,25 @@
-"""The geometry of GGUF's storage formats. `gguf.quants` defines what their bytes mean."""
+"""Storage formats: GGUF's, whose bytes `gguf.quants` defines, and those that plugins add."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
 
-from kernport.errors import InvalidArgument, ShapeError, unknown
+from numpy.typing import NDArray
+
+from kernport.errors import DTypeError, InvalidArgument, ShapeError, unknown
 
 
 class Format(NamedTuple):
     """A row is a sequence of blocks, each holding `block` weights in `block_bytes` bytes."""
 
     name: str
-    ggml_type: int
+    #: Its number in GGUF files, or None if they cannot hold it.
+    ggml_type: int | None
     block: int
     block_bytes: int
+    #: For a plugin's format: from (blocks, block_bytes) bytes to (blocks, block) float32, and back.
+    decode: Callable[[NDArray[Any]], NDArray[Any]] | None = None
+    encode: Callable[[NDArray[Any]], NDArray[Any]] | None = None
 
     def row_bytes(self, columns: int) -> int:
         if columns % self.block:
@@ -19,9 +27,16 @@ class Format(NamedTuple):
         return columns // self.block * self.block_bytes
 
 
+class _Formats(dict[str, Format]):
+    """Lists GGUF's formats, and gives a plugin's too when asked for it by name."""
+
+    def __missing__(self, name: str) -> Format:
+        return added_formats()[name]
+
+
 # Stated here because importing gguf takes longer than loading a small model.
-FORMATS = {
-    format.name: format
+FORMATS = _Formats(
+    (format.name, format)
     for format in [
         Format("f32", 0, 1, 4),
         Format("f16", 1, 1, 2),
@@ -50,17 +65,43 @@ FORMATS = {
         Format("mxfp4", 39, 32, 17),
         Format("nvfp4", 40, 64, 36),
     ]
-}
+)
 
 # Plain integers have no scale, so no model file stores weights as them.
 _KNOWN = FORMATS | {"i8": Format("i8", 24, 1, 1)}
+_NUMBERED = {format.ggml_type: format for format in FORMATS.values()}
 
 
 def find_format(name: str) -> Format:
-    try:
-        return _KNOWN[str(name).lower()]
-    except KeyError:
-        raise InvalidArgument(unknown("format", name, _KNOWN)) from None
+    key = str(name).lower()
+    if format := _KNOWN.get(key) or added_formats().get(key):
+        return format
+    raise InvalidArgument(unknown("format", name, _KNOWN | added_formats()))
+
+
+def format_numbered(ggml_type: int) -> Format | None:
+    """The format of weights that has this number in GGUF files."""
+    if format := _NUMBERED.get(ggml_type):
+        return format
+    return next((each for each in added_formats().values() if each.ggml_type == ggml_type), None)
+
+
+@cache
+def added_formats() -> dict[str, Format]:
+    """What plugins offer through the hook `kernport_formats`."""
+    from kernport.plugins import collect
+
+    return {each.name: each for each in collect("kernport_formats", _check_format, _KNOWN)}
+
+
+def _check_format(offer: object) -> Format:
+    if not isinstance(offer, Format) or not callable(offer.decode):
+        raise DTypeError(f"{offer!r} is not a kernport.Format with a decode function")
+    if offer.name != offer.name.lower() or min(offer.block, offer.block_bytes) < 1:
+        raise InvalidArgument(f"{offer.name!r} needs a name in lower case and sizes of 1 or more")
+    if offer.ggml_type in (each.ggml_type for each in _KNOWN.values()):
+        raise InvalidArgument(f"another format already has the ggml type {offer.ggml_type}")
+    return offer
 
 
 #: The formats that `gguf.quants` can write.

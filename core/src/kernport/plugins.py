@@ -1,19 +1,27 @@
 """Finds plugins by their entry points, on first use, and keeps a broken one from doing harm."""
 
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import pluggy
 
 from kernport.backend import FALLBACK, Backend, check_backend
-from kernport.errors import InvalidArgument, PluginWarning
+from kernport.errors import InvalidArgument, SettingError, Unsupported, contained, unknown
+from kernport.settings import settings
+
+if TYPE_CHECKING:
+    from importlib_metadata import EntryPoint
+
+    from kernport.formats import Format
 
 T = TypeVar("T")
 
 GROUP = "kernport"
+
+#: Rises with each change that would break a plugin. A plugin states its own as `KERNPORT_API`.
+API_VERSION = 1
 
 hookimpl = pluggy.HookimplMarker(GROUP)
 hookspec = pluggy.HookspecMarker(GROUP)
@@ -31,52 +39,99 @@ class Hooks:
         """click commands to add to the `kernport` program."""
 
     @hookspec
+    def kernport_formats(self) -> "Iterable[Format]":  # type: ignore[empty-body]
+        """Storage formats for `Weights`, each with its `decode`."""
+
+    @hookspec
+    def kernport_block_formats(self) -> Iterable[Any]:  # type: ignore[empty-body]
+        """How formats unpack in the kernels of kernport-jit, each a `kernport_jit.BlockFormat`."""
+
+    @hookspec
     def kernport_families(self) -> Iterable[Any]:  # type: ignore[empty-body]
         """Families of language models for kernport-llm, each a `kernport_llm.families.Family`."""
 
 
+_HOOKS = [name for name in vars(Hooks) if name.startswith(GROUP)]
+
+
 @contextmanager
-def _isolated(plugin: str) -> Iterator[None]:
-    try:
+def _isolated(manager: pluggy.PluginManager, plugin: str) -> Iterator[None]:
+    """Runs a plugin's code. Its own calls go to the fallback, as the route is not known yet."""
+    from kernport.dispatch import intercepting
+    from kernport.routing import using
+
+    with (
+        contained(f"the plugin {plugin!r}", lambda _: manager.unregister(name=plugin)),
+        intercepting(None),
+        using(FALLBACK),
+    ):
         yield
-    except Exception as error:
-        message = f"kernport left out the plugin {plugin!r}: {type(error).__name__}: {error}"
-        warnings.warn(message, PluginWarning, stacklevel=1)
+
+
+@cache
+def entry_points() -> "list[EntryPoint]":
+    """Read one distribution at a time, so that damaged metadata hides no other plugin."""
+    from importlib_metadata import distributions
+
+    found = {}
+    for distribution in distributions():
+        with contained(f"a distribution in {distribution.locate_file('')}"):
+            if f"[{GROUP}]" in (distribution.read_text("entry_points.txt") or ""):
+                offered = distribution.entry_points.select(group=GROUP)
+                found |= {(each.name, each.value): each for each in offered}
+    return [found[key] for key in sorted(found)]
 
 
 @cache
 def _manager() -> pluggy.PluginManager:
-    from importlib_metadata import entry_points
-
+    names, disabled = [each.name for each in entry_points()], settings().disable
+    for name in set(disabled).difference(names):
+        problem = unknown("plugin", name, names)
+        raise SettingError(f"the disable setting (KERNPORT_DISABLE): {problem}")
     manager = pluggy.PluginManager(GROUP)
     manager.add_hookspecs(Hooks)
-    for entry_point in sorted(entry_points(group=GROUP), key=lambda each: each.name):
-        with _isolated(entry_point.name):
-            manager.register(entry_point.load(), entry_point.name)
+    for each in entry_points():
+        if each.name not in disabled:
+            label = each.name if names.count(each.name) == 1 else f"{each.name} = {each.value}"
+            with _isolated(manager, label):
+                _register(manager, each.load(), label)
     return manager
 
 
-def collect(hook: str, check: Callable[[Any], T]) -> list[T]:
-    """What every plugin offers through a hook. One that fails a check offers nothing."""
+def _register(manager: pluggy.PluginManager, plugin: object, name: str) -> None:
+    if (version := getattr(plugin, "KERNPORT_API", 1)) != API_VERSION:
+        raise Unsupported(f"it was written for plugin API {version!r}, and this is {API_VERSION}")
+    manager.register(plugin, name)
+    if not (callers := manager.get_hookcallers(plugin)):
+        raise InvalidArgument("it has no function marked with @kernport.hookimpl")
+    for caller in callers:
+        if not caller.has_spec() and not all(each.optionalhook for each in caller.get_hookimpls()):
+            raise InvalidArgument(unknown("hook", caller.name, _HOOKS))
+
+
+def collect(hook: str, check: Callable[[Any], T], taken: Iterable[str] = ()) -> list[T]:
+    """What every plugin offers through a hook, each under a `name` that no other has.
+
+    A plugin that fails offers nothing, here or through any hook that is asked later.
+    """
     offers: list[T] = []
+    names = set(taken)
     for implementation in getattr(_manager().hook, hook).get_hookimpls():
-        with _isolated(implementation.plugin_name):
-            offers += [check(offer) for offer in implementation.function() or ()]
+        with _isolated(_manager(), implementation.plugin_name):
+            own: dict[str, T] = {}
+            for offer in implementation.function() or ():
+                checked = check(offer)
+                if offer.name in names or offer.name in own:
+                    raise InvalidArgument(f"something else is already named {offer.name!r}")
+                own[offer.name] = checked
+            offers += own.values()
+            names.update(own)
     return offers
 
 
 @cache
 def _installed() -> tuple[Backend, ...]:
-    names = set()
-
-    def check(offer: object) -> Backend:
-        backend = check_backend(offer)
-        if backend.name in names:
-            raise InvalidArgument(f"another backend is already named {backend.name!r}")
-        names.add(backend.name)
-        return backend
-
-    found = collect("kernport_backends", check)
+    found = collect("kernport_backends", check_backend, [FALLBACK.name])
     return (*sorted(found, key=lambda backend: -backend.priority), FALLBACK)
 
 

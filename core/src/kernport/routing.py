@@ -1,13 +1,14 @@
 """Chooses the backend for each call, and remembers the choice."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, lru_cache
+from itertools import chain
 from typing import Any
 
 from kernport.arguments import as_array
-from kernport.backend import FALLBACK, Backend, check_backend
+from kernport.backend import FALLBACK, OPERATIONS, Backend, check_backend
 from kernport.calls import Call
 from kernport.devices import HOST, Array, Device, common_device, move
 from kernport.errors import SettingError, Unsupported, unknown
@@ -23,12 +24,15 @@ class Route:
     """Backends in order of preference, ending with the fallback.
 
     Data stays where it lives if it can: a backend on another device takes a call only if it was
-    named, and a call that its own device lacks goes by way of the host.
+    named, and a call that its own device lacks goes by way of the host. A backend that an
+    operation is pinned to is asked before all others.
     """
 
-    def __init__(self, preferred: Iterable[Backend], named: bool) -> None:
+    def __init__(
+        self, preferred: Iterable[Backend], named: bool, pins: Mapping[str, Backend] | None = None
+    ) -> None:
         self.backends = tuple(dict.fromkeys([*preferred, FALLBACK]))
-        self._named = named
+        self._named, self._pins = named, pins or {}
         #: If set, it runs each call's step, in order to time it.
         self.timer: Timer | None = None
         self.shortcuts: dict[Hashable, Any] = {}
@@ -36,7 +40,7 @@ class Route:
         self._choices: dict[Hashable, Backend] = {}
 
     def timed_by(self, timer: Timer) -> "Route":
-        route = Route(self.backends, self._named)
+        route = Route(self.backends, self._named, self._pins)
         route.timer = timer
         return route
 
@@ -45,9 +49,11 @@ class Route:
         if (choice := self._choices.get(signature)) is None:
             if len(self._choices) >= MAX_REMEMBERED:
                 self._choices.clear()
+            pinned = filter(None, [self._pins.get(call.operation)])
+            home = common_device([*call.arguments, call.out])
             choice = self._choices[signature] = next(
                 backend
-                for backend in self._candidates(common_device([*call.arguments, call.out]))
+                for backend in chain(pinned, self._candidates(home))
                 if backend.implements(call.operation) and backend.declines(call) is None
             )
         return choice
@@ -63,7 +69,7 @@ class Route:
 
         Those are not asked whether they are available, which would start a driver in every process.
         """
-        elsewhere = () if self._named else (each for each in backends() if each.device is not HOST)
+        elsewhere = () if self._named else (x for x in _by_default() if x.device is not HOST)
         return (*self.backends, *elsewhere)
 
 
@@ -76,13 +82,37 @@ def current_route() -> Route:
 
 @cache
 def _default_route() -> Route:
+    with _blaming("pin"):
+        pins = {operation: _pinned(operation, name) for operation, name in settings().pin.items()}
     if not (names := settings().backends):
-        on_host = (backend for backend in backends() if backend.device is HOST)
-        return Route((backend for backend in on_host if backend.available), named=False)
+        on_host = (backend for backend in _by_default() if backend.device is HOST)
+        return Route((backend for backend in on_host if backend.available), named=False, pins=pins)
+    with _blaming("backends"):
+        return Route(map(find_backend, names), named=True, pins=pins)
+
+
+def _by_default() -> Iterator[Backend]:
+    return (backend for backend in backends() if backend.priority >= 0)
+
+
+def _pinned(operation: str, name: str) -> Backend:
+    from kernport import operations
+
+    if operation in operations.__all__ and operation not in OPERATIONS:
+        raise Unsupported(f"{operation} runs as one of these operations: {', '.join(OPERATIONS)}")
+    if operation not in OPERATIONS:
+        raise Unsupported(unknown("operation", operation, OPERATIONS))
+    if not (backend := find_backend(name)).implements(operation):
+        raise Unsupported(f"the backend {name!r} has no {operation}")
+    return backend
+
+
+@contextmanager
+def _blaming(setting: str) -> Iterator[None]:
     try:
-        return Route(map(find_backend, names), named=True)
+        yield
     except Unsupported as error:
-        raise SettingError(f"the backends setting (KERNPORT_BACKENDS): {error}") from None
+        raise SettingError(f"the {setting} setting (KERNPORT_{setting.upper()}): {error}") from None
 
 
 @lru_cache(64)
@@ -90,16 +120,21 @@ def _named_route(chosen: tuple[Backend, ...]) -> Route:
     return Route(map(check_backend, chosen), named=True)
 
 
+def find_installed(wanted: str | Backend) -> Backend:
+    """A backend, by name or as itself."""
+    if isinstance(wanted, Backend):
+        return wanted
+    installed = {backend.name: backend for backend in backends()}
+    if not isinstance(wanted, str) or wanted not in installed:
+        raise Unsupported(unknown("backend", wanted, installed))
+    return installed[wanted]
+
+
 def find_backend(wanted: str | Backend) -> Backend:
     """An available backend, by name or as itself."""
-    if not isinstance(wanted, Backend):
-        installed = {backend.name: backend for backend in backends()}
-        if not isinstance(wanted, str) or wanted not in installed:
-            raise Unsupported(unknown("backend", wanted, installed))
-        wanted = installed[wanted]
-    if not wanted.available:
-        raise Unsupported(f"the backend {wanted.name!r} is unavailable: {wanted.reason}")
-    return wanted
+    if not (backend := find_installed(wanted)).available:
+        raise Unsupported(f"the backend {backend.name!r} is unavailable: {backend.reason}")
+    return backend
 
 
 @contextmanager

@@ -4,8 +4,8 @@ The file is never sought in the working folder, because settings choose which co
 """
 
 import os
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
@@ -22,6 +22,8 @@ class Settings:
     """None leaves the choice to kernport."""
 
     backends: tuple[str, ...] | None = None
+    disable: tuple[str, ...] = ()
+    pin: Mapping[str, str] = field(default_factory=dict)
     threads: int | None = None
     cache: Path | None = None
     max_isa: str | None = None
@@ -38,6 +40,13 @@ def _names(value: Any) -> tuple[str, ...]:
     return tuple(filter(None, map(_text, names)))
 
 
+def _pins(value: Any) -> dict[str, str]:
+    pairs = value.items() if isinstance(value, dict) else [x.split("=") for x in _names(value)]
+    if any(len(pair) != 2 or not isinstance(pair[1], str) for pair in pairs):
+        raise ValueError("pairs of the form operation=backend")
+    return {operation.strip(): backend.strip() for operation, backend in pairs}
+
+
 def _threads(value: Any) -> int:
     if not (str(value).strip().isdecimal() and 1 <= int(value) <= MAX_THREADS):
         raise ValueError(f"a whole number from 1 to {MAX_THREADS}")
@@ -50,6 +59,8 @@ def _folder(value: Any) -> Path:
 
 _PARSERS: dict[str, Callable[[Any], Any]] = {
     "backends": _names,
+    "disable": _names,
+    "pin": _pins,
     "threads": _threads,
     "cache": _folder,
     "max_isa": _text,
@@ -59,6 +70,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
 @cache
 def settings() -> Settings:
     """The settings of this process, read on first use."""
+    _check_variables()
     found = _read_file()
     for key in _PARSERS:
         variable = f"KERNPORT_{key.upper()}"
@@ -71,6 +83,17 @@ def settings() -> Settings:
         except ValueError as wanted:
             raise SettingError(f"{origin} must be {wanted}, not {value!r}") from None
     return Settings(**parsed)
+
+
+def _check_variables() -> None:
+    """Only a near miss is an error: plugins and container platforms use the prefix too."""
+    known = [key.upper() for key in (*_PARSERS, "config")]
+    for variable in os.environ:
+        if (key := variable.removeprefix("KERNPORT_")) != variable and key not in known:
+            from difflib import get_close_matches
+
+            for guess in get_close_matches(key.upper(), known, n=1, cutoff=0.7):
+                raise SettingError(f"unknown setting {variable}; did you mean KERNPORT_{guess}?")
 
 
 def _read_file() -> dict[str, tuple[str, Any]]:

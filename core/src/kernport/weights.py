@@ -76,6 +76,9 @@ class Weights:
             return np.left_shift(data.view(np.uint16), 16, dtype=np.uint32).view(np.float32)
         if data.size == 0:
             return np.empty((*data.shape[:-1], self.shape[1]), np.float32)
+        if (layout := find_format(self.format)).decode:
+            values = np.array(layout.decode(data.reshape(-1, layout.block_bytes)), np.float32)
+            return values.reshape(*data.shape[:-1], self.shape[1])
         from gguf import quants
 
         with np.errstate(invalid="ignore"):
@@ -93,6 +96,8 @@ def encode(values: NDArray[Any], format: str) -> NDArray[np.uint8]:
     if format in _NUMPY_FORMATS:
         return values.astype(_NUMPY_FORMATS[format], order="C").view(np.uint8)
     values = np.ascontiguousarray(values, np.float32)
+    if (layout := find_format(format)).encode:
+        return layout.encode(values.reshape(-1, layout.block)).reshape(*values.shape[:-1], -1)
     if format not in WRITABLE:
         return k_quants.encode(values, format)
     from gguf import quants

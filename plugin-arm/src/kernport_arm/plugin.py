@@ -10,6 +10,8 @@ from kernport_jit import CpuBackend
 from kernport_jit.backend import require_llvm
 from kernport_jit.isa import up_to_cap
 
+KERNPORT_API = 1
+
 
 class Arm(CpuBackend):
     name, priority = "arm", 50

@@ -10,6 +10,8 @@ from kernport_jit.runtime.workers import callable_at, ffi
 from kernport_rvv.detection import Extension, extensions, in_c, vector_bits
 from kernport_rvv.tiers import TIERS, VECTOR_BITS, Tier
 
+KERNPORT_API = 1
+
 
 class Rvv(PrebuiltBackend):
     name, priority = "rvv", 50

@@ -11,6 +11,8 @@ from kernport_jit.isa import up_to_cap
 from kernport_x86.exported import processor_check
 from kernport_x86.tiers import AVX2, TIERS, Tier
 
+KERNPORT_API = 1
+
 
 class X86(CpuBackend):
     name, priority = "x86", 50

@@ -37,7 +37,7 @@ class Input:
         format, (rows, columns) = find_format(str(self.format)), self.shape
         if format.name == "i8":
             return Weights("i8", (rows, columns), self.draw(rng))
-        if format.name in WRITABLE:
+        if format.encode or format.name in WRITABLE:
             with using(FALLBACK):
                 return quantize(self.draw(rng), format.name)
         blocks = rng.integers(0, 256, (256, format.block_bytes), np.uint8)

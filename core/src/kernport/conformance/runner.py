@@ -1,7 +1,7 @@
 """Runs one case on one backend: directly, then as a replay on fresh inputs."""
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -9,11 +9,12 @@ import numpy as np
 import kernport as kp
 from kernport.backend import FALLBACK
 from kernport.conformance import reference
-from kernport.conformance.cases import Case
+from kernport.conformance.cases import CASES, FULL_PRECISION, Case
 from kernport.conformance.guards import Guarded
-from kernport.conformance.inputs import Input
+from kernport.conformance.inputs import Input, floats, given, weights
 from kernport.dispatch import intercepting, run
 from kernport.dtypes import as_dtype, is_float
+from kernport.formats import added_formats
 from kernport.program import Program
 
 #: Functions whose arguments or results are not plain arrays, as ones whose are.
@@ -31,6 +32,15 @@ class Outcome(NamedTuple):
 
 class _Mismatch(Exception):
     pass
+
+
+def all_cases() -> Iterator[Case]:
+    """The table of cases, and a few more for each format that a plugin adds."""
+    yield from CASES
+    for format in added_formats().values():
+        w = weights(37, columns := 40 * format.block, format.name)
+        yield from (Case("linear", floats(rows, columns), w) for rows in (1, 3, 19))
+        yield Case("gather_rows", w, given([4, 0], "int32"), tolerance=FULL_PRECISION)
 
 
 def check_case(backend: kp.Backend, case: Case) -> Outcome:
@@ -61,12 +71,12 @@ class _Trial:
         self.rng = np.random.default_rng(zlib.crc32(case.name.encode()))
         self.guarded: dict[int | str, Guarded] = {}
         self.arguments, self.exact = dict(case.arguments), dict(case.arguments)
-        for key, given in case.arguments.items():
-            if isinstance(given, Input) and given.format:
-                self.arguments[key] = given.draw_weights(self.rng)
+        for key, source in case.arguments.items():
+            if isinstance(source, Input) and source.format:
+                self.arguments[key] = source.draw_weights(self.rng)
                 self.exact[key] = kp.dequantize(self.arguments[key]).astype(np.float64)
-            elif isinstance(given, Input):
-                self._place(key, given.shape, as_dtype(given.dtype), given.layout)
+            elif isinstance(source, Input):
+                self._place(key, source.shape, as_dtype(source.dtype), source.layout)
 
     def plan(self) -> list[kp.Call]:
         """The function's calls, with each result that it would allocate set among guards."""
@@ -115,8 +125,8 @@ class _Trial:
 
     def _draw(self) -> None:
         for key, guarded in self.guarded.items():
-            if given := self.case.arguments.get(key):
-                guarded.fill(values := given.draw(self.rng))
+            if source := self.case.arguments.get(key):
+                guarded.fill(values := source.draw(self.rng))
                 self.exact[key] = values.astype(np.float64) if is_float(values.dtype) else values
             else:
                 guarded.fill(np.array(-1).astype(guarded.array.dtype))

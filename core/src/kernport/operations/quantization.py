@@ -19,7 +19,7 @@ def quantize_rows(x: Any, format: str, out: Array | None = None) -> Array:
     x, layout = as_array("x", x), find_format(format)
     check_axes("x", x, "...", "columns")
     shape = *x.shape[:-1], layout.row_bytes(x.shape[-1])
-    if layout.name not in (*WRITABLE, *k_quants.ENCODERS):
+    if not layout.encode and layout.name not in (*WRITABLE, *k_quants.ENCODERS):
         raise Unsupported(f"{layout.name} can be read but not written")
     return dispatch("quantize_rows", (x, layout.name), shape, np.dtype(np.uint8), out)
 

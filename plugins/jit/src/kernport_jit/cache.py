@@ -16,7 +16,7 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 def cached(description: str, definitions: Iterable[object], build: Callable[[], bytes]) -> bytes:
     """What `build` gives, reused until the description or the definitions' source changes."""
-    sources = {_source_digest(definition) for definition in definitions}
+    sources = {source_digest(definition) for definition in definitions}
     folder = settings().cache or user_folder("cache")
     if folder is None or None in sources:
         return build()
@@ -48,7 +48,7 @@ def _write(path: Path, contents: bytes) -> None:
         Path(name).unlink(missing_ok=True)
 
 
-def _source_digest(definition: object) -> str | None:
+def source_digest(definition: object) -> str | None:
     """Covers the whole package that defines a function or class, since any of it may be inlined.
 
     None if the source does not tell all: there is no file, or the definition is a closure.

@@ -2,8 +2,8 @@
 
 import kernport as kp
 from kernport.primitives import weak
+from kernport_jit.added_formats import has_kernels
 from kernport_jit.kernels import elementwise, phases, quantize, scores, top_k
-from kernport_jit.kernels.formats import FORMATS
 
 _FLOATS = {"float32", "float16", "bfloat16"}
 _INTEGERS = {f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)}
@@ -30,7 +30,7 @@ def lack(call: kp.Call) -> str | None:
     for operand in call.operands:
         if 0 in operand.shape:
             return "an operand is empty"
-        if isinstance(operand, kp.Weights) and operand.format not in FORMATS:
+        if isinstance(operand, kp.Weights) and not has_kernels(operand.format):
             return f"there is no kernel for {operand.format}"
     return _lack_of_dtype(call) or _lack_of_room(call)
 

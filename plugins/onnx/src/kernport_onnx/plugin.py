@@ -7,6 +7,8 @@ import kernport as kp
 if TYPE_CHECKING:
     import click
 
+KERNPORT_API = 1
+
 
 @kp.hookimpl
 def kernport_commands() -> "list[click.Command]":

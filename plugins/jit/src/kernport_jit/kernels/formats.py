@@ -1,5 +1,6 @@
 """How each block format unpacks. That is all that the kernels need to know of it."""
 
+import os
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, NamedTuple
 
@@ -59,6 +60,10 @@ class BlockFormat(ABC):
     def unpack(self, *fields: Value) -> Block: ...
 
     @property
+    def name(self) -> str:
+        return type(self).__name__.lower()
+
+    @property
     def code_bits(self) -> int:
         return self.bits if self.levels is None else len(self.levels).bit_length() - 1
 
@@ -90,7 +95,13 @@ class BlockFormat(ABC):
         return weights
 
     def __repr__(self) -> str:
-        return f"{type(self).__module__}.{type(self).__qualname__}"
+        """Part of the cache's key, which must change with the source of a plugin's format."""
+        name = f"{type(self).__module__}.{type(self).__qualname__}"
+        if type(self).__module__ == __name__:
+            return name
+        from kernport_jit.cache import source_digest
+
+        return f"{name}@{source_digest(type(self)) or os.urandom(16).hex()}"
 
 
 def _bytes(count: int) -> Type:
@@ -241,4 +252,4 @@ _BLOCKS = Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ
 
 #: Every format that has kernels. A plain one is its element's type.
 FORMATS: dict[str, BlockFormat | Type] = {"f32": f32, "f16": f16, "bf16": bf16, "i8": i8}
-FORMATS |= {format.__name__.lower(): format() for format in _BLOCKS}
+FORMATS |= {format.name: format for format in (each() for each in _BLOCKS)}

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import kernport as kp
+from kernport.formats import format_numbered
 from kernport_llm.checkpoint import Tensor
 from kernport_llm.files.damage import cut_short, head_of, refuse_lookalike, refuse_unfilled
 from kernport_llm.files.mapping import map_file, mapped_tensor
@@ -36,7 +37,6 @@ _SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=
 _STRING, _ARRAY = 8, 9
 _LENGTH = struct.Struct("<Q")
 
-_FORMATS = {format.ggml_type: format for format in kp.FORMATS.values()}
 _SHARD_NAME = re.compile(
     r"(?P<stem>.*)-(?P<number>\d{5})-of-(?P<count>\d{5})(?P<suffix>\.gguf)", re.I
 )
@@ -191,7 +191,7 @@ class _Reader:
         if 0 in shape:
             raise self.damaged(f"the tensor {name!r} has a dimension of zero")
 
-        if (format := _FORMATS.get(ggml_type)) is None:
+        if (format := format_numbered(ggml_type)) is None:
             raise kp.Unsupported(
                 f"{self._path}: the tensor {name!r} has ggml type {ggml_type}, "
                 "which is not supported"
