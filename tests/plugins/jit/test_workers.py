@@ -111,8 +111,8 @@ def test_ctrl_c_stops_a_long_replay_and_the_next_call_is_right():
         @jit
         def prefill(big, finished):
             for _ in range(1000):
-                kp.linear(big, w)
-            finished += 1
+                big = kp.linear(big, w)
+            finished += big[0, :1]
 
         big, finished = np.ones((8192, 1024), "f"), np.zeros(1, "f")
         prefill.compile(big, finished)

@@ -32,6 +32,11 @@ def test_a_layer_is_one_product_by_packed_weights(function):
     assert (call.operation, call.arguments[1].format) == ("linear", "f32")
 
 
+@pytest.mark.parametrize("part", [np.s_[0, 0, :1], np.s_[:, -1]])
+def test_a_sum_with_part_of_a_product_stays_a_call_of_its_own(part):
+    assert operations(lambda x: x[part] + kp.linear(x, W)[part], X) == ["linear", "elementwise"]
+
+
 def test_a_product_of_two_variables_takes_a_scale_and_an_addend():
     function = lambda x: (kp.gemm(x, x.swapaxes(1, 2)) * 0.5 + x[..., :5]) / 3  # noqa: E731
     assert operations(function, X, passes=[finish_products]) == ["gemm"]

@@ -40,7 +40,12 @@ def absorb_tail(
         return None
     for place, x in enumerate(formula.operands):
         head = graph.absorbable(x, node, *operations)
-        if head is None or x.dtype != node.dtype or not same(x.shape, node.shape):
+        if (
+            head is None
+            or x.dtype != node.dtype
+            or not same(x.shape, node.shape)
+            or not is_whole(x)
+        ):
             continue
         rest = [each for each in formula.operands if each is not x]
         if any(each.dtype != x.dtype or graph.producer(each) is head for each in rest):
@@ -49,8 +54,7 @@ def absorb_tail(
         expression = formula.expression(*map(Expression.input, numbers))
         with suppress(NoSuchView):
             others = [reshaped(each, node.shape, head.shape) for each in rest]
-            result = rule(graph, Tail(head, node, expression, others)) if is_whole(x) else None
-            if result is not None:
+            if (result := rule(graph, Tail(head, node, expression, others))) is not None:
                 return result
     return None
 
