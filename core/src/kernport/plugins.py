@@ -9,6 +9,7 @@ import pluggy
 
 from kernport.backend import FALLBACK, Backend, check_backend
 from kernport.errors import InvalidArgument, SettingError, Unsupported, contained, unknown
+from kernport.once import once
 from kernport.settings import settings
 
 if TYPE_CHECKING:
@@ -82,7 +83,7 @@ def entry_points() -> "list[EntryPoint]":
     return [found[key] for key in sorted(found)]
 
 
-@cache
+@once
 def _manager() -> pluggy.PluginManager:
     names, disabled = [each.name for each in entry_points()], settings().disable
     for name in set(disabled).difference(names):
@@ -129,7 +130,7 @@ def collect(hook: str, check: Callable[[Any], T], taken: Iterable[str] = ()) -> 
     return offers
 
 
-@cache
+@once
 def _installed() -> tuple[Backend, ...]:
     found = collect("kernport_backends", check_backend, [FALLBACK.name])
     return (*sorted(found, key=lambda backend: -backend.priority), FALLBACK)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 
@@ -12,6 +12,7 @@ from kernport.backend import FALLBACK, OPERATIONS, Backend, check_backend
 from kernport.calls import Call
 from kernport.devices import HOST, Array, Device, common_device, move
 from kernport.errors import SettingError, Unsupported, unknown
+from kernport.once import once
 from kernport.plugins import backends
 from kernport.settings import settings
 
@@ -80,7 +81,7 @@ def current_route() -> Route:
     return _scoped.get() or _default_route()
 
 
-@cache
+@once
 def _default_route() -> Route:
     with _blaming("pin"):
         pins = {operation: _pinned(operation, name) for operation, name in settings().pin.items()}

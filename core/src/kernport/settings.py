@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 from kernport.arguments import as_integer
 from kernport.errors import InvalidArgument, SettingError, unknown
+from kernport.once import once
 
 FILE = "config.toml"
 MAX_THREADS = 1024
@@ -67,7 +68,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-@cache
+@once
 def settings() -> Settings:
     """The settings of this process, read on first use."""
     _check_variables()

@@ -52,4 +52,4 @@ class _ImportWatcher:
 if _MODULE in sys.modules:
     _register(sys.modules[_MODULE])
 else:
-    sys.meta_path.insert(0, _ImportWatcher())  # type: ignore[arg-type]
+    sys.meta_path.insert(0, _ImportWatcher())

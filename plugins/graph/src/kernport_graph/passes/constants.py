@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -31,7 +31,7 @@ class Constants:
             # The key holds the arguments' addresses, which nothing else may take meanwhile.
             weakref.finalize(result, arguments.__len__).atexit = False
             result = self._made.setdefault(key, result)  # Threads that raced share one copy.
-        return result
+        return cast(T, result)
 
 
 def argument_key(argument: Any, is_constant: bool) -> Hashable:

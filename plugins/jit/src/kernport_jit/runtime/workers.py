@@ -9,6 +9,7 @@ from typing import Any
 
 import cffi
 
+from kernport.once import once
 from kernport.settings import MAX_THREADS
 from kernport_jit.runtime.cpython import location_of
 from kernport_jit.runtime.scheduler import Seat, Shared
@@ -71,15 +72,10 @@ class Pool:
         threading.Thread(target=loop, name=name, args=arguments, daemon=True).start()
 
 
-_pools: list[Pool] = []
-
-
+@once
 def pool() -> Pool:
-    """Threads that race to make it all get the first, so no second one is ever staffed."""
-    if not _pools:
-        _pools.append(Pool())
-    return _pools[0]
+    return Pool()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pools.clear)
+    os.register_at_fork(after_in_child=pool.cache_clear)
