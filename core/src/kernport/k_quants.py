@@ -19,8 +19,9 @@ from numpy.typing import NDArray
 
 from kernport.formats import FORMATS
 
-Floats = NDArray[np.float32]
-Bytes = NDArray[np.uint8]
+# float32 and uint8 throughout, though NumPy's annotations widen them beside a Python number.
+Floats = NDArray[np.floating]
+Bytes = NDArray[np.integer]
 
 _WEIGHTS_AT_ONCE = 1 << 16  # so that the search stays in the cache
 
@@ -31,7 +32,7 @@ _Q6_PEAKS = np.linspace(-32.4, -26.1, 15).tolist()
 _Q5_PEAKS = np.linspace(-16.6, -14, 14).tolist()
 
 
-def encode(rows: Floats, format: str) -> Bytes:
+def encode(rows: Floats, format: str) -> NDArray[np.uint8]:
     layout = FORMATS[format]
     blocks = rows.reshape(-1, layout.block)
     encoded = np.empty((len(blocks), layout.block_bytes), np.uint8)
@@ -92,7 +93,8 @@ class _Search:
 
     def _nearest(self, target: Floats, step: Floats) -> Floats:
         levels = target * _inverse(step)
-        return np.rint(levels.clip(*self._range, out=levels), out=levels)
+        np.rint(levels.clip(*self._range, out=levels), out=levels)
+        return levels
 
 
 def _with_offsets(blocks: Floats, highest: int) -> tuple[list[Bytes], Bytes]:
@@ -164,7 +166,8 @@ ENCODERS: dict[str, Callable[[Floats], list[Bytes]]] = {
 def _largest(x: Floats) -> Floats:
     """Along the first axis, the value that is farthest from zero."""
     least, greatest = x.min(0), x.max(0)
-    return np.where(greatest > -least, greatest, least)
+    largest: Floats = np.where(greatest > -least, greatest, least)
+    return largest
 
 
 def _unit(value: Floats) -> Floats:
