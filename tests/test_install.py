@@ -106,6 +106,10 @@ def test_the_git_url_brings_the_plugin_for_this_machine_to_the_newest_python(tmp
     ours = {name for name in user.installed() if name.startswith("kernport-")}
     assert ours == {f"kernport-{part}" for part in parts}
     assert user.backend() == backend
+
+    # The kernel cache is shared, and Python 3.14 moved the items of a tuple.
+    repeated = "import numpy, kernport; print([kernport.neg(numpy.ones(2, 'f')) for _ in range(9)])"
+    assert run(sys.executable, "-c", repeated).stdout == user.run("python", "-c", repeated).stdout
     user.check_front_ends()
 
     # These depend on the interpreter: the layout of its objects, its locks and its frames.

@@ -79,8 +79,10 @@ def object_file(isa: Isa, variants: Mapping[str, tuple[Routine, Signature]]) -> 
     constants = [isa, *(each for _, signature in variants.values() for each in signature)]
     classes = [each if isinstance(each, type) else type(each) for each in constants]
     classes = [each for each in classes if each.__module__ != "builtins"]
+    # Some routines read Python's objects, whose header is longer in a free-threaded build.
+    platform = isa.triple or compiler.host_triple(), object.__basicsize__
     return cache.cached(
-        repr((symbols, isa, isa.triple or compiler.host_triple(), compiler.VERSION)),
+        repr((symbols, isa, platform, compiler.VERSION)),
         [*(routine.function for routine, _ in variants.values()), Library, *classes],
         build,
     )

@@ -25,9 +25,10 @@ from kernport_jit.runtime.batch import Batch
 
 
 def library_file(folder: Path, isa: Isa) -> Path:
-    """Named after the source that it is built from, whose argument layouts it depends on."""
+    """Named after the layouts that it depends on: its source's, and that of Python's objects."""
     packages = "kernport_jit", type(isa).__module__.partition(".")[0]
-    return folder / f"{isa.name}-{''.join(str(package_digest(name))[:8] for name in packages)}.so"
+    digest = "".join(str(package_digest(name))[:8] for name in packages)
+    return folder / f"{isa.name}-{digest}-{object.__basicsize__}.so"
 
 
 class SharedLibrary(Library):

@@ -31,6 +31,7 @@ _HEADER = object.__basicsize__  # Its last word is the type.
 _ONE_ARGUMENT = 0x0008  # METH_O
 _ALIGNED = 0x0100  # NPY_ARRAY_ALIGNED
 _DATA, _AXES, _SHAPE, _STRIDES, _BASE, _DTYPE, _FLAGS = range(7)  # The words of an array.
+_BASIC_SIZE = 2  # The word of a type, after its size and its name.
 _MAX_WORDS = 1024
 
 _FUNCTIONS = (
@@ -66,17 +67,22 @@ class Builtin:
 
 
 def items_of(items: Value) -> Pointer:
-    """Those of a tuple."""
-    return Pointer.at(items + tuple.__basicsize__, i64)
+    """Those of a tuple, which is not of a subclass."""
+    return Pointer.at(items + _basic_size(items), i64)
 
 
 def contents_of(data: Value) -> Pointer:
     """Those of a bytes object, as words."""
-    return Pointer.at(data + (bytes.__basicsize__ - 1), i64)
+    return Pointer.at(data + _basic_size(data) - 1, i64)
 
 
 def data_of(array: Value) -> Value:
     return _fields(array)[_DATA]
+
+
+def _basic_size(instance: Value) -> Value:
+    """Read as the code runs, since cached and prebuilt code serves every version of Python."""
+    return _fields(_fields(instance)[-1])[_BASIC_SIZE]
 
 
 def _fields(instance: Value) -> Pointer:
