@@ -86,7 +86,7 @@ def test_importing_core_loads_no_plugin_and_no_library_that_can_wait():
     code = "import sys; print(*{name.partition('.')[0] for name in sys.modules})"
     loaded = {providers().get(package, package) for package in python(code).stdout.split()}
     libraries = {each.name for each in requirements("core")} | set(map(name_of, PROJECTS))
-    assert libraries & set(map(canonicalize_name, loaded)) <= {"kernport", "numpy", "pluggy"}
+    assert libraries & set(map(canonicalize_name, loaded)) == {"kernport", "numpy"}
 
 
 @pytest.mark.slow

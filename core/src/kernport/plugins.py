@@ -3,9 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import TYPE_CHECKING, Any, TypeVar
-
-import pluggy
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from kernport.backend import FALLBACK, Backend, check_backend
 from kernport.errors import InvalidArgument, SettingError, Unsupported, contained, unknown
@@ -14,8 +12,7 @@ from kernport.settings import settings
 
 if TYPE_CHECKING:
     from importlib_metadata import EntryPoint
-
-    from kernport.formats import Format
+    from pluggy import PluginManager
 
 T = TypeVar("T")
 
@@ -24,39 +21,20 @@ GROUP = "kernport"
 #: Rises with each change that would break a plugin. A plugin states its own as `KERNPORT_API`.
 API_VERSION = 1
 
-hookimpl = pluggy.HookimplMarker(GROUP)
-hookspec = pluggy.HookspecMarker(GROUP)
 
+@overload
+def hookimpl(function: T, /) -> T: ...
+@overload
+def hookimpl(**options: Any) -> Callable[[T], T]: ...
+def hookimpl(*function: Any, **options: Any) -> Any:
+    """Marks a plugin's function as one of `kernport.hooks.Hooks`. The options are pluggy's."""
+    from pluggy import HookimplMarker
 
-class Hooks:
-    """What a module named in the entry-point group `kernport` may implement."""
-
-    @hookspec
-    def kernport_backends(self) -> Iterable[Backend]:  # type: ignore[empty-body]
-        """The plugin's backends, the unavailable ones too."""
-
-    @hookspec
-    def kernport_commands(self) -> Iterable[Any]:  # type: ignore[empty-body]
-        """click commands to add to the `kernport` program."""
-
-    @hookspec
-    def kernport_formats(self) -> "Iterable[Format]":  # type: ignore[empty-body]
-        """Storage formats for `Weights`, each with its `decode`."""
-
-    @hookspec
-    def kernport_block_formats(self) -> Iterable[Any]:  # type: ignore[empty-body]
-        """How formats unpack in the kernels of kernport-jit, each a `kernport_jit.BlockFormat`."""
-
-    @hookspec
-    def kernport_families(self) -> Iterable[Any]:  # type: ignore[empty-body]
-        """Families of language models for kernport-llm, each a `kernport_llm.families.Family`."""
-
-
-_HOOKS = [name for name in vars(Hooks) if name.startswith(GROUP)]
+    return HookimplMarker(GROUP)(*function, **options)
 
 
 @contextmanager
-def _isolated(manager: pluggy.PluginManager, plugin: str) -> Iterator[None]:
+def _isolated(manager: "PluginManager", plugin: str) -> Iterator[None]:
     """Runs a plugin's code. Its own calls go to the fallback, as the route is not known yet."""
     from kernport.dispatch import intercepting
     from kernport.routing import using
@@ -84,12 +62,16 @@ def entry_points() -> "list[EntryPoint]":
 
 
 @once
-def _manager() -> pluggy.PluginManager:
+def _manager() -> "PluginManager":
+    from pluggy import PluginManager
+
+    from kernport.hooks import Hooks
+
     names, disabled = [each.name for each in entry_points()], settings().disable
     for name in set(disabled).difference(names):
         problem = unknown("plugin", name, names)
         raise SettingError(f"the disable setting (KERNPORT_DISABLE): {problem}")
-    manager = pluggy.PluginManager(GROUP)
+    manager = PluginManager(GROUP)
     manager.add_hookspecs(Hooks)
     for each in entry_points():
         if each.name not in disabled:
@@ -99,7 +81,9 @@ def _manager() -> pluggy.PluginManager:
     return manager
 
 
-def _register(manager: pluggy.PluginManager, plugin: object, name: str) -> None:
+def _register(manager: "PluginManager", plugin: object, name: str) -> None:
+    from kernport.hooks import NAMES
+
     if (version := getattr(plugin, "KERNPORT_API", 1)) != API_VERSION:
         raise Unsupported(f"it was written for plugin API {version!r}, and this is {API_VERSION}")
     manager.register(plugin, name)
@@ -107,7 +91,7 @@ def _register(manager: pluggy.PluginManager, plugin: object, name: str) -> None:
         raise InvalidArgument("it has no function marked with @kernport.hookimpl")
     for caller in callers:
         if not caller.has_spec() and not all(each.optionalhook for each in caller.get_hookimpls()):
-            raise InvalidArgument(unknown("hook", caller.name, _HOOKS))
+            raise InvalidArgument(unknown("hook", caller.name, NAMES))
 
 
 def collect(hook: str, check: Callable[[Any], T], taken: Iterable[str] = ()) -> list[T]:

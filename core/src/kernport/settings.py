@@ -7,12 +7,14 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from kernport.arguments import as_integer
 from kernport.errors import InvalidArgument, SettingError, unknown
 from kernport.once import once
+
+if TYPE_CHECKING:
+    from pathlib import Path  # Slow to import, for something that can wait.
 
 FILE = "config.toml"
 MAX_THREADS = 1024
@@ -26,7 +28,7 @@ class Settings:
     disable: tuple[str, ...] = ()
     pin: Mapping[str, str] = field(default_factory=dict)
     threads: int | None = None
-    cache: Path | None = None
+    cache: "Path | None" = None
     max_isa: str | None = None
 
 
@@ -54,7 +56,9 @@ def _threads(value: Any) -> int:
     return int(value)
 
 
-def _folder(value: Any) -> Path:
+def _folder(value: Any) -> "Path":
+    from pathlib import Path
+
     return Path(os.path.expanduser(_text(value))).absolute()  # noqa: PTH111  Survives no HOME.
 
 
@@ -99,6 +103,8 @@ def _check_variables() -> None:
 
 def _read_file() -> dict[str, tuple[str, Any]]:
     """Each value in the settings file, with a description of where it stands."""
+    from pathlib import Path
+
     if named := os.environ.get("KERNPORT_CONFIG"):
         path = Path(named)
     elif not (folder := user_folder("config")) or not os.access(path := folder / FILE, os.F_OK):
@@ -114,7 +120,7 @@ def _read_file() -> dict[str, tuple[str, Any]]:
     return {key: (f"{key} in {path}", value) for key, value in table.items()}
 
 
-def user_folder(kind: Literal["config", "cache"]) -> Path | None:
+def user_folder(kind: Literal["config", "cache"]) -> "Path | None":
     """kernport's folder of that kind. A user with no home has none."""
     import platformdirs
 
