@@ -39,6 +39,7 @@ def test_the_file_comes_from_the_config_folder_and_never_the_working_one(tmp_pat
         ("", {"KERNPORT_THREADS": "many"}, "KERNPORT_THREADS must be a whole number"),
         ("", {"KERNPORT_THREAD": "2"}, "did you mean KERNPORT_THREADS?"),
         ("disable = ['jitt']", {}, "unknown plugin 'jitt'; did you mean 'jit'"),
+        ("pin.gemm = 'falback'", {}, "did you mean 'fallback'"),
         ("", {"KERNPORT_PIN": "gemm"}, "operation=backend"),
         ("", {"KERNPORT_CONFIG": "missing.toml"}, "missing.toml"),
     ],
@@ -55,7 +56,6 @@ def test_a_bad_setting_is_one_line(tmp_path, text, variables, cause):
     ("variable", "value", "cause"),
     [
         ("KERNPORT_BACKENDS", "falback", "unknown backend 'falback'; did you mean 'fallback'"),
-        ("KERNPORT_PIN", "gemm=falback", "unknown backend 'falback'; did you mean 'fallback'"),
         ("KERNPORT_PIN", "sofmax=fallback", "unknown operation 'sofmax'; did you mean 'softmax'"),
         ("KERNPORT_PIN", "silu=fallback", "silu runs as one of these operations: copy, elementw"),
     ],

@@ -36,6 +36,7 @@ def backends(as_json: bool) -> None:
         for backend in plugins.backends()
     ]
     click.echo(json.dumps(rows, indent=2) if as_json else tabulate(rows, "keys"))
+    current_route()  # Raises if a setting names a backend that the list does not offer.
 
 
 @program.command()

@@ -52,7 +52,7 @@ def entry_points() -> "list[EntryPoint]":
     """Read one distribution at a time, so that damaged metadata hides no other plugin."""
     from importlib_metadata import distributions
 
-    found = {}
+    found: dict[tuple[str, str], EntryPoint] = {}
     for distribution in distributions():
         with contained(f"a distribution in {distribution.locate_file('')}"):
             if f"[{GROUP}]" in (distribution.read_text("entry_points.txt") or ""):

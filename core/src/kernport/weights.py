@@ -143,4 +143,4 @@ def _frozen(array: NDArray[Any]) -> NDArray[Any]:
 def _ggml_type(format: str) -> Any:
     from gguf import GGMLQuantizationType
 
-    return GGMLQuantizationType(find_format(format).ggml_type)
+    return GGMLQuantizationType[format.upper()]

@@ -55,6 +55,7 @@ def _check_name(name: str, package: str) -> None:
             f"{name!r} cannot name a backend: use up to 64 lower-case letters and digits, "
             "starting with a letter, with - or _ between words"
         )
-    taken = {each.name for each in (HOST, *plugins.backends(), *plugins.entry_points())}
+    taken = {HOST.name, *(each.name for each in plugins.backends())}
+    taken.update(each.name for each in plugins.entry_points())
     if name in taken or find_spec(package):
         raise InvalidArgument(f"the name {name!r} is taken by something that is installed")
