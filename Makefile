@@ -20,7 +20,7 @@ run: .venv/installed
 test: .venv/group-test
 	$(BIN)/pytest
 
-test-slow: .venv/group-test .venv/group-peers .emulators/unpacked .llama-cpp/unpacked .python-newest/bin/python
+test-slow: .venv/group-test .venv/group-peers .emulators/unpacked .llama-cpp/unpacked .blas/unpacked .python-newest/bin/python
 	$(BIN)/pytest -m slow
 
 wheels: .venv/installed
@@ -51,8 +51,12 @@ lint: .venv/group-lint .venv/group-test
 	$(BIN)/pip install --quiet --group $*
 	@touch $@
 
-.emulators/unpacked: tools/make-emulators
+.emulators/unpacked: tools/make-emulators tools/debian.sh
 	tools/make-emulators .emulators
+	@touch $@
+
+.blas/unpacked: tools/make-blas tools/debian.sh
+	tools/make-blas .blas
 	@touch $@
 
 .llama-cpp/unpacked: tools/make-llama-cpp

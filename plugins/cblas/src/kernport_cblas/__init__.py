@@ -1,0 +1,1 @@
+"""A kernport backend over a system CBLAS: OpenBLAS, BLIS, MKL or Accelerate."""
