@@ -34,3 +34,14 @@ def test_a_detour_by_way_of_the_host_shows():
     with kp.using(backend := StandIn()), kp.profile() as profile:
         kp.softmax(kp.to_device(normal(8), backend.device))
     assert rows_of(profile)["softmax (data moved)"]["backend"] == "fallback"
+
+
+def test_a_profile_goes_on_where_backends_are_named():
+    traces = []
+    function = jit(lambda x: traces.append(x) or kp.softmax(x))
+    with kp.profile() as profile:
+        for _ in range(3):
+            with kp.using("fallback"):
+                function(normal(8))
+    row = rows_of(profile)["softmax"]
+    assert (row["backend"], row["calls"], len(traces)) == ("fallback", 3, 1)

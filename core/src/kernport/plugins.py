@@ -37,12 +37,12 @@ def hookimpl(*function: Any, **options: Any) -> Any:
 def _isolated(manager: "PluginManager", plugin: str) -> Iterator[None]:
     """Runs a plugin's code. Its own calls go to the fallback, as the route is not known yet."""
     from kernport.dispatch import intercepting
-    from kernport.routing import using
+    from kernport.routing import on_fallback
 
     with (
         contained(f"the plugin {plugin!r}", lambda _: manager.unregister(name=plugin)),
         intercepting(None),
-        using(FALLBACK),
+        on_fallback(),
     ):
         yield
 

@@ -1,7 +1,7 @@
 """Chooses the backend for each call, and remembers the choice."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
 from itertools import chain
@@ -39,11 +39,16 @@ class Route:
         self.shortcuts: dict[Hashable, Any] = {}
         self.fingerprint: Callable[[tuple[Any, ...]], Hashable] = len  # Until a backend offers one.
         self._choices: dict[Hashable, Backend] = {}
+        self._inner: dict[Route, Route] = {}
 
     def timed_by(self, timer: Timer) -> "Route":
         route = Route(self.backends, self._named, self._pins)
         route.timer = timer
         return route
+
+    def within(self, route: "Route") -> "Route":
+        """Another route, timed if this one is. Always the same, as traces are kept by route."""
+        return self._inner.setdefault(route, route.timed_by(self.timer)) if self.timer else route
 
     def choose(self, call: Call) -> Backend:
         signature = call.signature()
@@ -141,8 +146,14 @@ def find_backend(wanted: str | Backend) -> Backend:
 @contextmanager
 def using(*chosen: str | Backend) -> Iterator[None]:
     """Within this thread or task, try only these backends, in this order, and then the fallback."""
-    with routed(_named_route(tuple(map(find_backend, chosen)))):
+    route, outer = _named_route(tuple(map(find_backend, chosen))), _scoped.get()
+    with routed(outer.within(route) if outer else route):
         yield
+
+
+def on_fallback() -> AbstractContextManager[None]:
+    """For calls that only prepare others. They compile nothing, and no profile counts them."""
+    return routed(_named_route(()))
 
 
 @contextmanager

@@ -12,6 +12,7 @@ import numpy as np
 
 import kernport as kp
 from kernport.dispatch import intercepted, intercepting
+from kernport.routing import on_fallback
 from kernport_graph import Tensor, labelled
 from kernport_onnx import reference, sizes
 from kernport_onnx.lowering import LOWERINGS, Declined, Lowering
@@ -50,7 +51,7 @@ def _apply(node: Node, values: Mapping[str, Any]) -> Sequence[Any]:
     if (result := sizes.compute(node, inputs)) is not None:
         return [result]
     if intercepted() and _is_foldable(node, inputs):
-        with intercepting(None), kp.using("fallback"):  # Which has nothing to compile.
+        with intercepting(None), on_fallback():
             return [*map(frozen, _apply(node, values))]
     if lowering := LOWERINGS.get(node.operator):
         try:

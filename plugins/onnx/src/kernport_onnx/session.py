@@ -11,7 +11,7 @@ import numpy as np
 import kernport as kp
 from kernport.dispatch import contained
 from kernport.errors import unknown
-from kernport.routing import current_route, find_backend, routed
+from kernport.routing import find_backend
 from kernport_graph import TensorList
 from kernport_onnx.files import Source
 from kernport_onnx.importer import import_model
@@ -95,11 +95,9 @@ class InferenceSession:
 
     @contained
     def _run_on_backends(self, *values: Any, **overrides: Any) -> list[Any]:
-        device, timer = self._backends[0].device, current_route().timer
+        device = self._backends[0].device
         moved = [kp.to_device(x, device) if _is_movable(x) else x for x in values]
         with kp.using(*self._backends):
-            route = current_route()
-        with routed(route.timed_by(timer) if timer else route):  # A profile goes on.
             return self._model.function(*moved, **overrides)
 
 
