@@ -38,7 +38,7 @@ class Model:
         self.end_ids = checkpoint.end_ids
         #: The publisher's choices, which stand in for the options that a call leaves out.
         self.sampling = dict(checkpoint.sampling)
-        self.device = kp.device(device or device_for(_weight_bytes(checkpoint)) or "cpu")
+        self.device = kp.device(device or _place(checkpoint))
         self._runner = Runner(self.config, checkpoint.build_network())
         self._caches = CachePool(self.config, self.device)
         self._tokenizer = functools.cache(checkpoint.build_tokenizer)
@@ -56,8 +56,8 @@ class Model:
         """Load a GGUF file, a folder of safetensors, or a model on the Hugging Face Hub.
 
         `quantize` names a format to convert every matrix to. Without a `device`, the model goes to
-        an accelerator that has room for it, if there is one. `context` replaces the model's own
-        limit on the tokens in a sequence.
+        an accelerator that has room and kernels for it, if there is one. `context` replaces the
+        model's own limit on the tokens in a sequence.
         """
         # A wrong argument fails before any download.
         if quantize is not None:
@@ -196,6 +196,18 @@ class Model:
             for job, (logits,) in zip(jobs, self._runner.feed(cache, ids, starts, 1), strict=True):
                 if not job.finished:
                     job.advance(logits)
+
+
+def _place(checkpoint: Checkpoint) -> str:
+    tensors = checkpoint.tensors
+    kinds = {(tensors.quantize or each.format, each.shape[-2:]) for each in tensors.listing()}
+    # Their bytes are never asked for.
+    matrices = [
+        kp.Weights(format, (shape[0], shape[1]), bytes)
+        for format, shape in kinds
+        if len(shape) == 2 and format in kp.FORMATS
+    ]
+    return device_for(_weight_bytes(checkpoint), matrices) or "cpu"
 
 
 def _weight_bytes(checkpoint: Checkpoint) -> int:
