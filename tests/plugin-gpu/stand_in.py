@@ -121,7 +121,7 @@ class StandIn:
         self.calls, self.failing, self.mistakes = [], {}, []
         self.memory, self.blocks, self.starts = memory, {}, []
         self.launched, self.execute = [], execute or (lambda *_: None)
-        self.objects, self.contexts, self.captured = [None], [], None
+        self.objects, self.context, self.captured, self.last_error = [None], 0, None, 0
 
         vendor = BY_NAME[self.card["vendor"]]
         path = shutil.copy(_build(vendor.name), Path(_folder.name, f"{next(_numbers)}.so"))
@@ -155,13 +155,13 @@ class StandIn:
         try:
             if code := self.failing.get(name):
                 return code
-            is_global = name.startswith(("Init", "Driver", "Device", "Get", "CtxPush"))
-            assert is_global or self.contexts, f"{name} was called with no context"
-            allowed = "LaunchKernel", "StreamEndCapture", "CtxPushCurrent", "CtxPopCurrent"
-            assert self.captured is None or name.startswith(("Get", *allowed)), f"{name} in capture"
-            return (
-                getattr(self, "_" + re.sub(r"(?<=.)(?=[A-Z])", "_", name).lower())(*arguments) or 0
-            )
+            is_global = name.startswith(("Init", "Driver", "Device", "Get", "CtxGet", "CtxSet"))
+            assert is_global or self.objects[self.context] == "context", f"{name} out of context"
+            allowed = "Get", "LaunchKernel", "StreamEndCapture", "CtxGet", "CtxSet"
+            assert self.captured is None or name.startswith(allowed), f"{name} in capture"
+            code = getattr(self, "_" + re.sub(r"(?<=.)(?=[A-Z])", "_", name).lower())(*arguments)
+            self.last_error = code or self.last_error
+            return code or 0
         except BaseException as mistake:
             self.mistakes.append(mistake)
             self._text = ctypes.create_string_buffer(repr(mistake)[-2000:].encode())
@@ -175,6 +175,9 @@ class StandIn:
 
     def _get_error_string(self, code, text):
         _give(text, ctypes.addressof(self._text))
+
+    def _get_last_error(self):
+        self.last_error = 0
 
     def _init(self, flags):
         assert flags == 0
@@ -203,12 +206,11 @@ class StandIn:
     def _device_primary_ctx_retain(self, context, device):
         self._new(context, "context")
 
-    def _ctx_push_current(self, context):
-        assert self.objects[context] == "context"
-        self.contexts.append(context)
+    def _ctx_get_current(self, context):
+        _give(context, self.context)
 
-    def _ctx_pop_current(self, context):
-        _give(context, self.contexts.pop())
+    def _ctx_set_current(self, context):
+        self.context = context
 
     def _ctx_synchronize(self):
         pass

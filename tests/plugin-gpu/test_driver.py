@@ -13,7 +13,9 @@ from kernport_gpu.backend import Gpu
 from kernport_gpu.errors import DriverError
 from kernport_gpu.vendors import VENDORS
 from kernport_graph import jit
+from kernport_llm import Model
 from tests.helpers import normal, python
+from tests.plugins.llm.tiny import Tiny
 
 every_vendor = pytest.mark.parametrize("card", ["sm_90", "gfx942", "mp_31"])
 X = normal(3, 32)
@@ -109,7 +111,6 @@ def test_a_launch_passes_its_arguments_in_the_kernels_order(stand_in, any_triton
     assert programs == 1
     assert values == [weight.start, 0.25, x.start + 2 * 128, -32, out.start, 32, 3, 3, 32]
     assert library.count("FuncSetAttribute") == (card != "gfx942")
-    assert library.contexts == []
     np.testing.assert_array_equal(np.asarray(x[1:, 3:]), X[1:, 3:])
 
 
@@ -151,6 +152,37 @@ def test_a_step_replays_as_one_graph_which_is_freed_with_it(stand_in, any_triton
     del program
     gc.collect()
     assert library.count("GraphExecDestroy") == 1
+
+
+@every_vendor
+def test_another_librarys_device_stays_current(stand_in, any_triton, card):
+    backend = (library := stand_in(card)).backend()
+    library.objects.append("another device")
+    library.context = theirs = len(library.objects) - 1
+    use_everything(backend)
+    assert library.context == theirs
+
+
+def test_no_error_is_left_for_another_library_to_find(stand_in):
+    device = (library := stand_in("gfx942", memory=1 << 20)).backend().device
+    with pytest.raises(MemoryError):
+        device.allocate(1 << 21)
+    assert not library.last_error
+
+
+def test_memory_dropped_as_a_capture_begins_is_freed_after_it(stand_in, monkeypatch):
+    monkeypatch.setattr(memory, "MOST_IDLE", 0)
+    device = (library := stand_in()).backend().device
+    blocks, run = [device.allocate(1)], device.driver.run
+
+    def collecting(function, *arguments):
+        run(function, *arguments)
+        if function == "StreamBeginCapture":
+            blocks.clear()
+
+    monkeypatch.setattr(device.driver, "run", collecting)
+    device.driver.capture([])
+    assert library.count("MemFree") == 1
 
 
 def test_a_failed_capture_is_ended(stand_in):
@@ -205,8 +237,20 @@ def test_a_model_goes_to_a_gpu_only_if_it_fits(stand_in):
         assert [device_for(gigabytes << 30) for gigabytes in (7, 8)] == ["gpu", None]
 
 
+@pytest.mark.parametrize(("format", "where"), [("q4_k", "gpu"), ("tq2_0", "cpu")])
+def test_a_model_stays_on_the_host_if_the_gpu_lacks_its_format(stand_in, tmp_path, format, where):
+    tiny = Tiny(layers=1, width=256, feed_forward_width=256, head_width=64)
+    path = tiny.write_gguf(tmp_path / "tiny.gguf")
+    with kp.using(stand_in().backend()):
+        assert Model.load(path, quantize=format).device.name == where
+        assert Model.load(path, quantize=format, device="gpu").device.name == "gpu"
+
+
 def test_a_forked_child_is_told_that_it_has_lost_the_gpu(stand_in, monkeypatch):
-    x = kp.to_device(X, stand_in().backend().device)
-    monkeypatch.setattr(os, "getpid", lambda: -1)
+    x = kp.to_device(X, (backend := stand_in().backend()).device)
+    with kp.using(backend):
+        monkeypatch.setattr(os, "getpid", lambda: -1)
+        assert device_for(1) is None
+    assert "use spawn" in backend.reason
     with pytest.raises(kp.Unsupported, match="use spawn"):
         np.asarray(x)

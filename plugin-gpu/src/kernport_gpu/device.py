@@ -1,5 +1,6 @@
 """The GPU as core sees it: memory, and arrays in it."""
 
+import os
 import threading
 import warnings
 from collections.abc import Callable, Sequence
@@ -15,7 +16,7 @@ import kernport as kp
 from kernport import exchange
 from kernport.dtypes import DType
 from kernport.views import Shape
-from kernport_gpu.errors import Absent, OutOfMemory
+from kernport_gpu.errors import FORKED, Absent, OutOfMemory
 from kernport_gpu.memory import Memory, Pool
 from kernport_gpu.vendor import Vendor
 
@@ -80,15 +81,20 @@ class GpuDevice(kp.Device):
         self._vendors, self._lock = vendors, threading.RLock()
         self._trial: Callable[[], str | None] | None = trial
         self._failure: str | None = None
+        self._opener: int | None = None  # The process that opened a driver, or is opening one.
 
     @property
     def reason(self) -> str | None:
         """Why there is no GPU to use, as far as is known without running anything."""
+        if self._is_inherited:
+            return FORKED
         with self._lock:
             return self._found if isinstance(self._found, str) else self._failure
 
     def tried(self) -> str | None:
         """The reason, once the trial has had its say."""
+        if self._is_inherited:
+            return FORKED
         with self._lock:
             if self._trial and not self.reason:
                 trial, self._trial = self._trial, None  # The trial itself uses the device.
@@ -180,6 +186,11 @@ class GpuDevice(kp.Device):
             words[0] = 0
             raise kp.OutOfRange(f"the GPU met the index or length {words[1]}, outside its array")
 
+    @property
+    def _is_inherited(self) -> bool:
+        """Asked before the lock is taken, which a thread of the parent's may have held."""
+        return self._opener not in (None, os.getpid())
+
     @cached_property
     def _fault(self) -> tuple[Any, int]:
         return self.driver.shared_words(2)
@@ -190,6 +201,7 @@ class GpuDevice(kp.Device):
 
     @cached_property
     def _found(self) -> "Driver | str":
+        self._opener = os.getpid()
         from kernport_gpu.driver import Driver  # With it comes cffi.
 
         absent, unfit = [], []
@@ -203,4 +215,5 @@ class GpuDevice(kp.Device):
                 absent.append(f"for {vendor.name}, {vendor.driver_advice}")
             except kp.KernportError as error:
                 unfit.append(f"{vendor.name}: {error}")
+        self._opener = None
         return "; ".join(unfit) or f"there is no GPU driver: {'; '.join(absent)}"

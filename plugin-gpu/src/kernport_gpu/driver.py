@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from cffi import FFI
 
 from kernport import Unsupported
-from kernport_gpu.errors import Absent, DriverError, OutOfMemory
+from kernport_gpu.errors import FORKED, Absent, DriverError, OutOfMemory
 from kernport_gpu.vendor import Vendor
 
 ffi: Any = FFI()
@@ -31,8 +31,8 @@ FUNCTIONS = {
     "DeviceGetName": "char *, int, int",
     "DeviceGetAttribute": "int *, int, int",
     "DevicePrimaryCtxRetain": "uint64_t *, int",
-    "CtxPushCurrent": "uint64_t",
-    "CtxPopCurrent": "uint64_t *",
+    "CtxGetCurrent": "uint64_t *",
+    "CtxSetCurrent": "uint64_t",
     "CtxSynchronize": "void",
     "MemGetInfo": "size_t *, size_t *",
     "MemAlloc": "uint64_t *, size_t",
@@ -124,6 +124,8 @@ class Driver:
             text = ffi.new("const char **")
             known = not self._functions["GetErrorString"](code, text) and text[0]
             cause = ffi.string(text[0]).decode(errors="replace") if known else "unknown error"
+            if self.vendor.forgets_error:
+                self._functions[self.vendor.forgets_error]()
             error = OutOfMemory if code == OUT_OF_MEMORY else DriverError
             raise error(f"{self.vendor.symbol(function)} failed: {cause} ({code})")
 
@@ -133,15 +135,19 @@ class Driver:
         return bytes(ffi.buffer(answer))
 
     def run(self, function: str, *arguments: Any) -> None:
-        """Call a function in the device's context, and leave the thread's own as it was."""
+        """Call a function in the device's context, and leave the thread's own as it was.
+
+        Pushing and popping would not do: not every driver's pop restores the earlier device.
+        """
         if os.getpid() != self._process:
-            raise Unsupported("a GPU opened before a fork is lost to the child; use spawn")
+            raise Unsupported(FORKED)
         with self._lock:
-            self.call("CtxPushCurrent", self._context)
+            self.call("CtxGetCurrent", own := ffi.new("uint64_t *"))
             try:
+                self.call("CtxSetCurrent", self._context)
                 self.call(function, *arguments)
             finally:
-                self.call("CtxPopCurrent", ffi.new("uint64_t *"))
+                self.call("CtxSetCurrent", own[0])
 
     def make(self, function: str, *arguments: Any) -> int:
         """Run a function whose first parameter receives a handle."""
@@ -178,9 +184,9 @@ class Driver:
     def capture(self, launches: Iterable[Launch]) -> Graph:
         with self._lock:
             stream, graph = self._capture_stream, ffi.new("uint64_t *")
-            self.run("StreamBeginCapture", stream, CAPTURE_RELAXED)
             try:
                 self._capturing = True
+                self.run("StreamBeginCapture", stream, CAPTURE_RELAXED)
                 try:
                     for launch in launches:
                         self.launch(launch, stream)

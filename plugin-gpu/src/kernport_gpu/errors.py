@@ -2,6 +2,8 @@
 
 from kernport import KernportError, Unsupported
 
+FORKED = "a GPU opened before a fork is lost to the child; use spawn"
+
 
 class Absent(Unsupported):
     """The vendor's driver is not installed."""

@@ -43,6 +43,8 @@ class Vendor(ABC):
     renamed: ClassVar[Mapping[str, str]]
     #: Functions to bind beyond the common ones, with their parameters.
     own_functions: ClassVar[Mapping[str, str]] = {}
+    #: The one that clears the thread's last error, which another library would take for its own.
+    forgets_error: ClassVar[str | None] = None
     attributes: ClassVar[Attributes]
     #: Whether a kernel must ask for its shared memory before it is launched.
     asks_for_shared: ClassVar[bool]
@@ -63,7 +65,7 @@ class Vendor(ABC):
         return nullcontext()
 
 
-_REVISED = """CtxPushCurrent CtxPopCurrent MemGetInfo MemAlloc MemFree MemHostGetDevicePointer
-    MemcpyHtoD MemcpyDtoH StreamBeginCapture"""
+_REVISED = """MemGetInfo MemAlloc MemFree MemHostGetDevicePointer MemcpyHtoD MemcpyDtoH
+    StreamBeginCapture"""
 #: For drivers that give the current form of a function a numbered symbol.
 SECOND_VERSIONS = {name: f"{name}_v2" for name in _REVISED.split()}

@@ -32,7 +32,8 @@ class Hip(Vendor):
             "StreamCreate": "StreamCreateWithFlags",
         }
     )
-    own_functions = MappingProxyType({"GetDeviceProperties": "char *, int"})
+    own_functions = MappingProxyType({"GetDeviceProperties": "char *, int", "GetLastError": "void"})
+    forgets_error = "GetLastError"
     attributes = Attributes(processors=63, shared_bytes=74, warp=87, major=23, minor=61)
     asks_for_shared = False
     exchange = Exchange(device_type=10, stream=0)
