@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import kernport as kp
-from kernport_graph import jit
+from kernport_graph import as_tensor, jit
 from tests.helpers import backend_names, nmse, normal
-from tests.plugins.graph.passes.checks import constant, operations, optimized
+from tests.plugins.graph.passes.checks import constant, frozen, operations, optimized
 
 X, GAIN, BIAS = normal(2, 8, 8), constant(8), constant(8, seed=2)
 Q, K, V = normal(2, 3, 40, 8), normal(2, 3, 9, 8), normal(2, 3, 9, 8, seed=1)
@@ -81,7 +81,54 @@ def test_attention_is_recognised(name, queries, form):
 
     with kp.using(name):
         found = operations(function, Q[:, :, :queries], K, V, ALLOWED[:, :, :queries])
-    assert [each for each in found if each != "elementwise"] == ["attention"]
+    assert [each for each in found if each not in ("elementwise", "reduce")] == ["attention"]
+
+
+HIDINGS = {
+    "filled": lambda scores, allowed: kp.where(allowed, scores, -np.inf),
+    "added": lambda scores, allowed: scores + kp.where(allowed, np.float32(0), -np.inf),
+}
+
+
+@pytest.mark.parametrize("name", backend_names())
+@pytest.mark.parametrize("queries", [4, 40])
+@pytest.mark.parametrize("form", HIDINGS)
+def test_a_row_that_sees_nothing_stays_nan(name, queries, form):
+    def function(q, k, v, allowed):
+        return kp.gemm(kp.softmax(HIDINGS[form](scores(q, k), allowed)), v)
+
+    with kp.using(name):
+        assert "attention" in operations(function, Q[:, :, :queries], K, V, ALLOWED[:, :, :queries])
+
+
+@pytest.mark.parametrize("form", [*HIDINGS.values(), lambda s, seen: kp.where(~seen, LOWEST, s)])
+@pytest.mark.parametrize(("queries", "ahead"), [(9, 0), (4, 5), (4, 0), (9, 1), (12, -3), (12, 0)])
+def test_a_constant_causal_mask_needs_no_mask(form, queries, ahead):
+    seen = frozen(np.tri(queries, 9, ahead, bool))
+
+    def function(q, k, v):
+        return kp.gemm(kp.softmax(form(scores(q, k), as_tensor(seen))), v)
+
+    calls = optimized(function, Q[:, :, :queries], K, V)
+    (causal,) = (call.arguments[3] for call in calls if call.operation == "attention")
+    assert causal == (queries + ahead == 9 and ahead >= 0)
+
+
+@pytest.mark.parametrize("from_the_top", [False, True])
+def test_a_causal_corner_of_a_constant_needs_none_at_any_size(from_the_top):
+    table = frozen(np.tri(16, dtype=bool)[None, None])
+
+    def function(q, k, v):
+        queries, keys = q.shape[2], k.shape[2]
+        first = 0 if from_the_top else keys - queries
+        seen = as_tensor(table)[..., first : first + queries, :keys]
+        return kp.gemm(kp.softmax(kp.where(seen, scores(q, k), LOWEST)), v)
+
+    fast = jit(function, varying={"q": {2: "queries"}, "k": {2: "keys"}, "v": {2: "keys"}})
+    for queries, keys in (3, 7), (5, 5), (1, 9), (2, 8):
+        arrays = Q[:, :, :queries], K[:, :, :keys], V[:, :, :keys]
+        assert nmse(fast(*arrays), function(*arrays)) < 1e-10
+    assert fast.graph(*arrays).calls[-1].arguments[3] != from_the_top
 
 
 def test_several_masks_become_one():

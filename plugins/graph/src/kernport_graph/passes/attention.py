@@ -1,36 +1,28 @@
 """Recognises attention: `softmax(q @ kᵀ * scale + mask) @ v`, with any number of masks."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
-
-import numpy as np
 
 import kernport as kp
 from kernport import Array, Expression
 from kernport_graph.passes.formulas import BOOL, Formula, X, Y, factor_of, number_of, with_numbers
+from kernport_graph.passes.masks import Masking, combined, is_causal, row_peaks, swallows
 from kernport_graph.passes.rewriter import Node, Rewriter
 from kernport_graph.passes.views import broadcast_to, same_view, through
 from kernport_graph.sizes import same
 
-#: Adding this to a score gives what putting it in the score's place does, in float32.
-_SWALLOWS_SCORES = -1e30
 _MAX_STEPS = 6
 _NAN_TO_ZERO = Expression("where", Expression("not_equal", X, X), 0, X)
-
-
-class _Masking(NamedTuple):
-    """With no fill, the mask is added to the scores. With one, it says which scores are kept."""
-
-    mask: Array
-    fill: float | None = None
-    keeps: bool = True
+_NAN_UNLESS_FINITE = X + (Y - Y)
 
 
 class _Scores(NamedTuple):
     q: Array
     k_transposed: Array
     scale: float
-    maskings: tuple[_Masking, ...]
+    maskings: tuple[Masking, ...]
 
 
 def recognize_attention(graph: Rewriter) -> None:
@@ -42,7 +34,9 @@ def _attention(graph: Rewriter, node: Node) -> Array | None:
     if addend is not None or alpha != 1 or node.out.ndim > 4:
         return None
     softmax = _source(graph, weights, node)
-    if (guard := with_numbers(graph, softmax)) and guard.expression is _NAN_TO_ZERO:
+    guard = with_numbers(graph, softmax)
+    is_guarded = guard is not None and guard.expression is _NAN_TO_ZERO
+    if guard and is_guarded:
         softmax = softmax and _source(graph, guard.operands[0], softmax)
     if softmax is None or softmax.operation != "softmax":
         return None
@@ -62,9 +56,24 @@ def _attention(graph: Rewriter, node: Node) -> Array | None:
     q, k, v = (broadcast_to(x, (*stack, *x.shape[-2:])) for x in (*operands[:2], v))
     if 0 in q.shape or 0 in v.shape:
         return None
-    mask = _mask(scores.maskings, node)
-    result = kp.attention(q, k.swapaxes(2, 3), v, mask=mask, scale=scores.scale)
-    return result.reshape(node.shape)
+    attend = partial(kp.attention, q, k.swapaxes(2, 3), v, scale=scores.scale)
+    if is_causal(graph, scores.maskings, softmax):
+        return attend(causal=True).reshape(node.shape)
+    mask = combined(scores.maskings, node.dtype)
+    if is_guarded or all(math.isfinite(each.fill or math.inf) for each in scores.maskings):
+        return attend(mask=mask).reshape(node.shape)
+    return _with_nan_for_empty_rows(attend, mask, node).reshape(node.shape)
+
+
+def _with_nan_for_empty_rows(attend: Callable[..., Array], mask: Array, node: Node) -> Array:
+    """The softmax of nothing but -inf is NaN, where `kp.attention` gives zeros.
+
+    An added mask can bring the NaN along, and all the layers that share it share that work.
+    """
+    mask, peaks = row_peaks(mask, node.dtype)
+    if mask.dtype == BOOL:
+        return kp.elementwise(_NAN_UNLESS_FINITE, attend(mask=mask), peaks)
+    return attend(mask=kp.elementwise(_NAN_UNLESS_FINITE, mask, peaks))
 
 
 def _source(graph: Rewriter, x: Array, reader: Node) -> Node | None:
@@ -82,7 +91,7 @@ def _scores(graph: Rewriter, x: Array, reader: Node, steps: int) -> _Scores | No
         if addend is not None and (beta != 1 or addend.dtype != node.dtype):
             return None
         (q, q_scale), (k, k_scale) = _unscaled(graph, q, node), _unscaled(graph, k, node)
-        maskings = () if addend is None else (_Masking(addend),)
+        maskings = () if addend is None else (Masking(addend),)
         return _Scores(q, k, alpha * q_scale * k_scale, maskings)
     if (formula := with_numbers(graph, node)) is None:
         return None
@@ -95,11 +104,11 @@ def _scores(graph: Rewriter, x: Array, reader: Node, steps: int) -> _Scores | No
     return None
 
 
-def _maskings(formula: Formula, node: Node) -> list[tuple[Array, _Masking]]:
+def _maskings(formula: Formula, node: Node) -> list[tuple[Array, Masking]]:
     """The ways to read a formula as scores and a mask."""
     expression, operands = formula
     if expression is X + Y and operands[0].dtype == operands[1].dtype:
-        return [(scores, _Masking(mask)) for scores, mask in (operands, operands[::-1])]
+        return [(scores, Masking(mask)) for scores, mask in (operands, operands[::-1])]
     if expression.name != "where" or expression.operands[0] is not X or operands[0].dtype != BOOL:
         return []
     keeps = expression.operands[1] is Y
@@ -107,8 +116,7 @@ def _maskings(formula: Formula, node: Node) -> list[tuple[Array, _Masking]]:
     fill = number_of(other)
     if scores is not Y or fill is None:
         return []
-    swallows = fill == -math.inf or (fill <= _SWALLOWS_SCORES and node.dtype.itemsize <= 4)
-    return [(operands[1], _Masking(operands[0], fill, keeps))] if swallows else []
+    return [(operands[1], Masking(operands[0], fill, keeps))] if swallows(fill, node.dtype) else []
 
 
 def _unscaled(graph: Rewriter, x: Array, reader: Node) -> tuple[Array, float]:
@@ -118,21 +126,3 @@ def _unscaled(graph: Rewriter, x: Array, reader: Node) -> tuple[Array, float]:
         return x, 1.0
     source = through(x, node.out, formula.operands[0])
     return (broadcast_to(source, x.shape), factor) if source.dtype == x.dtype else (x, 1.0)
-
-
-def _mask(maskings: tuple[_Masking, ...], node: Node) -> Array | None:
-    """What the maskings would make of scores that are all zero.
-
-    A finite fill stays a number, so that a row of nothing else still gives the mean of the values.
-    """
-    if len(maskings) == 1 and maskings[0].fill == -math.inf:
-        return maskings[0].mask if maskings[0].keeps else kp.equal(maskings[0].mask, False)
-    total = None
-    for mask, fill, keeps in maskings:
-        if fill is None:
-            total = mask if total is None else kp.add(total, mask)
-        else:
-            number: type[np.generic] = node.dtype.type
-            choices = number(0) if total is None else total, number(fill)
-            total = kp.where(mask, *choices[:: 1 if keeps else -1])
-    return total
