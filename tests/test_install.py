@@ -8,8 +8,9 @@ import numpy as np
 import onnx
 import pytest
 
+import kernport as kp
 from tests.distributions import PROJECTS, ROOT, name_of, unpacked_sdist, wheel_of
-from tests.helpers import backend_names, run
+from tests.helpers import run
 
 pytestmark = pytest.mark.slow
 
@@ -19,6 +20,10 @@ RELU = """
     <ir_version: 10, opset_import: ["": 21]>
     relu (float[3] x) => (float[3] y) { y = Relu(x) }
 """
+
+
+def backend_here():
+    return kp.which("softmax", np.ones(3, "f"))
 
 
 class User:
@@ -86,7 +91,7 @@ def test_each_layer_of_wheels_works_without_the_next(tmp_path):
     # Plugins for other hardware decline, also where they lack Triton.
     user.install("--no-deps", *map(wheel_of, PROJECTS))
     assert user.installed() >= set(map(name_of, PROJECTS))
-    assert user.backend() == backend_names()[0]
+    assert user.backend() == backend_here()
     user.check_front_ends()
 
 
@@ -101,7 +106,7 @@ def test_the_git_url_brings_the_plugin_for_this_machine_to_the_newest_python(tmp
 
     user = User(NEWEST_PYTHON, tmp_path)
     user.install(f"git+{repository.as_uri()}", "hypothesis", "pytest", "pytest-timeout")
-    backend = backend_names()[0]
+    backend = backend_here()
     parts = "all", "graph", "jit", "llm", "onnx", backend.replace("portable", "jit")
     ours = {name for name in user.installed() if name.startswith("kernport-")}
     assert ours == {f"kernport-{part}" for part in parts}
