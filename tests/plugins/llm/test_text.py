@@ -2,6 +2,7 @@
 
 import json
 import random
+import tracemalloc
 from contextlib import suppress
 
 import pytest
@@ -9,7 +10,7 @@ import pytest
 import kernport as kp
 from kernport_llm import Model
 from kernport_llm.files.settings import Settings
-from kernport_llm.text import sandbox
+from kernport_llm.text import allowance, sandbox
 from kernport_llm.text.from_gguf import tokenizer_from_gguf
 from tests.plugins.llm.tiny import BOS, END_OF_TURN, EOS, TEMPLATE, Tiny, byte_level_tokenizer
 
@@ -238,11 +239,50 @@ def test_templates_get_what_transformers_gives_them(write):
 def test_a_template_that_fails_leaves_completion_working(
     write, model, template, message, monkeypatch
 ):
-    monkeypatch.setattr(sandbox, "MOST_STEPS", 1000)
+    monkeypatch.setattr(allowance, "MOST_STEPS", 1000)
     failing = Model.load(write(Tiny(template=template)))
     with pytest.raises(kp.KernportError, match=message):
         failing.chat(HELLO)
     assert list(failing.generate("hi", max_tokens=4)) == list(model.generate("hi", max_tokens=4))
+
+
+def test_a_template_may_format_text():
+    source = "{{ '{}: {:>3}'.format('a', 1) ~ '{\"b\": {%02d}}' | format(2) ~ [3, 4][1:] | join }}"
+    assert sandbox.Program(source).render({}) == 'a:   1{"b": {02}}4'
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "{% set n.a = n.a ~ n.a %}",
+        "{% set n.a = [n.a, n.a] %}",
+        "{% set n.a = {1: n.a, 2: n.a} %}",
+        "{% set n.a = '%s%s' % (n.a, n.a) %}",
+        "{% set n.a %}{{ n.a }}{{ n.a }}{% endset %}",
+        "{% set n.a = n.a | replace('a', n.a) %}",
+        "{% set n.a = n.a.replace('', n.a) %}",
+        "{% set n.a = n.a.join(n.a) %}",
+        "{% set n.a = n.a | map('upper') | join(n.a) %}",
+        "{{ ('{0}' * 9999).format(n.a * 9) }}",
+        "{{ '{:99999999}'.format(1) }}",
+        "{{ '%*d' | format(99999999, 1) }}",
+        "{{ 'a\\nb' | indent(width=99999999) }}",
+        "{{ [1] | tojson(indent=99999999) }}",
+        "{{ 'a' | center(99999999) }}",
+        "{{ 'a'.zfill(99999999) }}",
+    ],
+)
+def test_a_template_is_refused_before_it_takes_much_memory(statement, monkeypatch):
+    monkeypatch.setattr(allowance, "MOST_TEXT", 1 << 20)
+    start = "{% set n = namespace(a='a' * 5000) %}{% for _ in range(13) %}"
+    program = sandbox.Program(start + statement + "{% endfor %}")
+    tracemalloc.start()
+    try:
+        with pytest.raises(kp.FormatError, match="refused"):
+            program.render({})
+        assert tracemalloc.get_traced_memory()[1] < 4 << 20
+    finally:
+        tracemalloc.stop()
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,9 @@
 """Jinja as transformers sets it up for chat templates, and with limits on a template's work."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
-from itertools import count
 from typing import Any, ClassVar, NoReturn
 
 import jinja2
@@ -14,11 +13,13 @@ from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.utils import Namespace
+from jinja2.visitor import NodeTransformer
 
 import kernport as kp
+from kernport_llm.text.allowance import Allowance
 
-MOST_STEPS = 2_000_000  # turns of loops, and calls
-LONGEST = 1 << 27  # characters in the output, or items in a value that an operator makes
+_ALLOWANCE = "what is left"  # not a name that a template can spell
 
 
 class Program:
@@ -26,22 +27,19 @@ class Program:
         sandbox = _Sandbox(
             trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _Generation]
         )
-        sandbox.filters |= {"tojson": _to_json, "counted": _counted}
-        helpers = {"raise_exception": _reject, "strftime_now": _strftime_now}
+        filters: dict[str, Any] = sandbox.filters | {"tojson": _to_json}
+        sandbox.filters = {name: _metered(name, each) for name, each in filters.items()}
+        sandbox.filters |= {"counted": _counted, "paid": _paid}
+        del sandbox.globals["lipsum"]
+        helpers = {"raise_exception": _reject, "strftime_now": _strftime_now, "namespace": _Space}
         with _blaming_the_template():
-            tree = sandbox.parse(source)
-            for loop in list(tree.find_all(nodes.For)):
-                loop.iter = nodes.Filter(loop.iter, "counted", [], [], None, None)
+            tree = _Meters().visit(sandbox.parse(source))
             tree.set_environment(sandbox)
             self._template = sandbox.from_string(tree, helpers)
 
     def render(self, variables: Mapping[str, object]) -> str:
-        pieces, length = [], 0
         with _blaming_the_template():
-            for piece in self._template.generate({**variables, _STEPS: count()}):
-                _check_size(length := length + len(piece))
-                pieces.append(piece)
-        return "".join(pieces)
+            return self._template.render({**variables, _ALLOWANCE: Allowance()})
 
 
 @contextmanager
@@ -57,46 +55,79 @@ def _blaming_the_template() -> Iterator[None]:
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
-    intercepted_binops = frozenset({"+", "*", "**"})
+    intercepted_binops = frozenset({"+", "*", "**", "%"})
 
     def unsafe_undefined(self, obj: Any, attribute: str) -> NoReturn:
         # By default a forbidden attribute would print as nothing, and the prompt be quietly wrong.
         raise SecurityError(f"it reads the attribute {attribute!r}")
 
     def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        _step(context)
-        return super().call(context, function, *args, **kwargs)
+        method = getattr(function, "__wrapped__", function)  # Jinja wraps str.format.
+        args = _gathered(name := getattr(method, "__name__", ""), args)
+        context[_ALLOWANCE].step()
+        context[_ALLOWANCE].foresee(
+            name, getattr(method, "__self__", None), *args, *kwargs.values()
+        )
+        return _paid(context, super().call(context, function, *args, **kwargs))
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
-        a, b = (len(x) if isinstance(x, Sized) else x for x in (left, right))
-        if isinstance(left, Sized) or isinstance(right, Sized):
-            if isinstance(a, int) and isinstance(b, int):
-                _check_size(a + b if operator == "+" else a * b)
-        elif isinstance(a, int) and isinstance(b, int) and operator != "+":
-            bits = a.bit_length() * b if operator == "**" else a.bit_length() + b.bit_length()
-            if bits > 4096:
-                raise SecurityError("it computes a number of more than 4,096 bits")
-        return super().call_binop(context, operator, left, right)
+        context[_ALLOWANCE].foresee(operator, left, right)
+        return _paid(context, super().call_binop(context, operator, left, right))
 
 
-_STEPS = "steps so far"  # not a name that a template can spell
+class _Meters(NodeTransformer):
+    """Puts a filter on each loop, and on whatever makes a value out of the sandbox's sight."""
+
+    def generic_visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> nodes.Node:
+        match super().generic_visit(node):
+            case nodes.For() as loop:
+                loop.iter = _through("counted", loop.iter)
+            case nodes.Output() | nodes.Concat() as joined:
+                joined.nodes = [_through("paid", part) for part in joined.nodes]
+            case nodes.List() | nodes.Dict() | nodes.Tuple(ctx="load") as literal:
+                return _through("paid", literal)
+            case nodes.Getitem(arg=nodes.Slice()) as copy:
+                return _through("paid", copy)
+        return node
 
 
-def _step(context: Context) -> None:
-    if next(context[_STEPS]) == MOST_STEPS:
-        raise SecurityError(f"it takes more than {MOST_STEPS:,} steps")
+def _through(name: str, value: nodes.Expr) -> nodes.Expr:
+    return nodes.Filter(value, name, [], [], None, None, lineno=value.lineno)
+
+
+def _metered(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    @jinja2.pass_context
+    def metered(context: Context, /, *args: Any, **kwargs: Any) -> Any:
+        args = _gathered(name, args)
+        context[_ALLOWANCE].foresee("%" if name == "format" else name, *args, *kwargs.values())
+        return _paid(context, context.call(function, *args, **kwargs))
+
+    return metered
+
+
+def _gathered(name: str, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """What is to be joined must be counted first."""
+    return (list(args[0]), *args[1:]) if name == "join" and args else args
 
 
 @jinja2.pass_context
 def _counted(context: Context, items: Iterable[object]) -> Iterator[object]:
     for item in items:
-        _step(context)
+        context[_ALLOWANCE].step()
         yield item
 
 
-def _check_size(size: int) -> None:
-    if size > LONGEST:
-        raise SecurityError(f"it makes a value longer than {LONGEST:,}")
+@jinja2.pass_context
+def _paid(context: Context, value: object) -> object:
+    context[_ALLOWANCE].pay(value)
+    return value
+
+
+class _Space(Namespace):
+    """Its text leaves out its values, which may grow after it has been paid for."""
+
+    def __repr__(self) -> str:
+        return "<Namespace>"
 
 
 class _Generation(Extension):
