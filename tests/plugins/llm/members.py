@@ -258,6 +258,7 @@ chatglm = _with(
         "num_layers": 2,
         "padded_vocab_size": 320,
         "rope_ratio": 50,
+        "_name_or_path": "THUDM/chatglm3-6b-32k",
         "seq_length": 2048,
     },
     model_type="chatglm",

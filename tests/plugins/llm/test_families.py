@@ -132,8 +132,11 @@ def test_the_last_layer_goes_on_with_the_rows_asked_for(model, monkeypatch):
     assert [call.args[0].shape[1] for call in swiglu.call_args_list] == [25, 15, 1]
 
 
-def test_baichuan_2_gives_its_output_rows_a_length_of_1(write):
-    member = replace(members.baichuan, vocabulary=125_696, width=8, heads=2, kv_heads=2)
+@pytest.mark.parametrize("added_tokens", [0, 8])
+def test_baichuan_2_gives_its_output_rows_a_length_of_1(write, added_tokens):
+    member = replace(
+        members.baichuan, vocabulary=125_696 + added_tokens, width=8, heads=2, kv_heads=2
+    )
     member = replace(member, head_width=4, feed_forward_width=8)
     rows = member.plain_weights["lm_head.weight"]
     found = Model.load(write(member)).logits(IDS[:4])
@@ -142,11 +145,29 @@ def test_baichuan_2_gives_its_output_rows_a_length_of_1(write):
     assert nmse(found, Model.load(write(twin)).logits(IDS[:4])) < FLOAT16_CACHE
 
 
-def test_chatglm2_32k_divides_positions_by_its_ratio(tmp_path):
-    settings = {"rope_ratio": 16, "padded_vocab_size": 65_024}
+@pytest.mark.parametrize(
+    ("name", "vocabulary", "frequencies"),
+    [
+        ("THUDM/ChatGLM2-6B-32K", 65_024, np.array([1, 0.1, 0.01, 0.001]) / 16),
+        ("THUDM/chatglm3-6b-32k", 65_024, [1, 20**-1, 20**-2, 20**-3]),
+        ("output/checkpoint-500", 151_552, [1, 20**-1, 20**-2, 20**-3]),
+    ],
+)
+def test_only_chatglm2_divides_positions_by_its_ratio(name, vocabulary, frequencies, tmp_path):
+    settings = {"rope_ratio": 16, "padded_vocab_size": vocabulary, "_name_or_path": name}
     members.chatglm.write_folder(tmp_path, config=settings)
-    frequencies = open_checkpoint(tmp_path).config.rope.frequencies[0]
-    np.testing.assert_allclose(frequencies * 16, [1, 0.1, 0.01, 0.001])
+    np.testing.assert_allclose(open_checkpoint(tmp_path).config.rope.frequencies[0], frequencies)
+
+
+def test_scaling_added_by_hand_keeps_the_base_that_transformers_saved(tmp_path):
+    settings = {
+        "rope_theta": None,
+        "rope_parameters": {"rope_type": "default", "rope_theta": 1e6},
+        "rope_scaling": {"rope_type": "linear", "factor": 4},
+    }
+    FAMILIES["qwen3"].write_folder(tmp_path, config=settings)
+    rope = open_checkpoint(tmp_path).config.rope
+    assert (rope.base, rope.frequencies[0, 0]) == (1e6, 0.25)
 
 
 def test_gpt_2_as_first_published(tmp_path):
@@ -188,6 +209,7 @@ def test_converted_weights_are_held_once(tmp_path):
     ("name", "key", "value"),
     [
         ("baichuan 7B", "auto_map", {"AutoModelForCausalLM": "modeling_other.Model"}),
+        ("chatglm", "_name_or_path", "output/checkpoint-500"),
         ("chatglm", "apply_residual_connection_post_layernorm", True),
         ("chatglm", "position_encoding_2d", True),
         ("chatglm", "pre_seq_len", 128),

@@ -9,7 +9,7 @@ from kernport_llm.families.family import Family
 from kernport_llm.files.settings import Settings
 
 _LAYERS_OF_7B, _LAYERS_OF_13B = 32, 40
-_VOCABULARY_OF_BAICHUAN_2 = 125_696
+VOCABULARY_OF_BAICHUAN_2 = 125_696  # before any that fine-tuning adds; Baichuan 1 has 64,000
 
 
 class Baichuan(Family):
@@ -37,5 +37,5 @@ def _by_size(config: Config, settings: Settings) -> Config:
             f"{settings.path}: a Baichuan model with {config.layers} layers is not supported, "
             f"as only {_LAYERS_OF_7B} or {_LAYERS_OF_13B} show whether it has rope or ALiBi"
         )
-    config = replace(config, unit_output=config.vocabulary == _VOCABULARY_OF_BAICHUAN_2)
+    config = replace(config, unit_output=config.vocabulary >= VOCABULARY_OF_BAICHUAN_2)
     return replace(config, rope=None, alibi=True) if config.layers == _LAYERS_OF_13B else config

@@ -175,9 +175,12 @@ class Family:
 
     def rope_from_json(self, settings: Settings, head_width: int, context: int) -> Rope | None:
         # transformers 5 renamed `rope_scaling`, and moved the other settings of rope into it.
-        section = settings.section(
-            "rope_scaling" if settings.get("rope_scaling") else "rope_parameters"
-        )
+        # Model cards still say to add the old name, which must not lose those.
+        section = settings.section("rope_parameters")
+        if settings.get("rope_scaling"):
+            moved = {key: section.get(key) for key in ("rope_theta", "partial_rotary_factor")}
+            kept = {key: value for key, value in moved.items() if value is not None}
+            section = settings.section("rope_scaling").with_defaults(kept)
         key = "partial_rotary_factor"
         for place in () if self.partial_rope else (settings, section):
             place.require(key, 1)

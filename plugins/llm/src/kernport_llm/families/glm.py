@@ -1,12 +1,16 @@
 """ChatGLM 2 and 3, and GLM-4: a fused gate, and rope on neighbours in half of each head."""
 
+import re
 from dataclasses import replace
 
+import kernport as kp
 from kernport_llm import rope
 from kernport_llm.config import ATTENTION, FEED_FORWARD, QKV, Config, Design
 from kernport_llm.families.family import Family
 from kernport_llm.files.settings import Settings
 from kernport_llm.rope import Rope
+
+_SMALLEST_VOCABULARY_OF_GLM_4 = 150_000  # ChatGLM 2 and 3 have 65,024
 
 
 class Glm(Family):
@@ -85,7 +89,19 @@ class ChatGlm(Family):
 
     def rope_from_json(self, settings: Settings, head_width: int, context: int) -> Rope:
         ratio = settings.number("rope_ratio", 1)
-        # ChatGLM2-6B-32K divides positions by its ratio. Later models multiply the base by theirs.
-        if (ratio, settings.get("padded_vocab_size")) == (16, 65_024):
+        if ratio != 1 and _is_chatglm2(settings):
             return Rope(head_width // 2, 10_000, interleaved=True, scaling=rope.linear(ratio))
         return Rope(head_width // 2, 10_000 * ratio, interleaved=True)
+
+
+def _is_chatglm2(settings: Settings) -> bool:
+    """It divides positions by `rope_ratio`, where later models multiply the base by it."""
+    if settings.size("padded_vocab_size") >= _SMALLEST_VOCABULARY_OF_GLM_4:
+        return False
+    versions = set(re.findall("chatglm([23])", settings.text("_name_or_path", "").lower()))
+    if len(versions) != 1:
+        raise kp.Unsupported(
+            f"{settings.path}: ChatGLM 2 and 3 mean different things by rope_ratio, and nothing "
+            'shows which this is: set _name_or_path to "chatglm2" or "chatglm3"'
+        )
+    return versions == {"2"}
