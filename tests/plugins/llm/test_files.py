@@ -249,7 +249,8 @@ def test_an_unsupported_hub_model_is_refused_before_its_weights_arrive(hub, tmp_
     ("source", "message"),
     [
         ("owner/typo", "owner/typo is not a file or folder.*404: Repository Not Found"),
-        ("typo", "no file or folder"),
+        ("typo", "no file or folder.*owner/name"),
+        ("https://example.com/owner/tiny", "at https://example.*owner/name"),
         ("models/typo.gguf", "no file or folder"),
         ("./owner/tiny", "no file or folder"),
         ("cache/typo", "no file or folder"),

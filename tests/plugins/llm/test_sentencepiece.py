@@ -90,7 +90,8 @@ def test_baichuan_frames_turns_with_two_reserved_tokens(tmp_path, peer):
     question, answer, last = (peer.encode(each["content"]) for each in TALK)
     config = {"model_type": "baichuan"}
     assert from_folder(tmp_path, peer, config=config).chat_template is None
-    assert from_gguf(tmp_path / "base.gguf", peer, "baichuan").chat_template is None
+    with pytest.raises(kp.Unsupported, match=r'no chat template.*"chat" in the file'):
+        from_gguf(tmp_path / "model.gguf", peer, "baichuan").encode_chat(TALK)
     for ours in (
         from_folder(tmp_path, peer, config=config, generation_config={"user_token_id": 195}),
         from_gguf(tmp_path / "Baichuan-13B-Chat.gguf", peer, "baichuan"),
@@ -124,7 +125,7 @@ def test_chatglm3_has_tokens_after_sentencepieces_own(tmp_path, peer):
     ):
         assert ours.encode("a sop to philosophy") == start + peer.encode("a sop to philosophy")
         assert ours.encode_chat(talk) == [*expected, id["<|assistant|>"]]
-        assert ours.end_ids == {id["<|user|>"], id["<|observation|>"]}
+        assert ours.end_ids - {peer.eos_id()} == {id["<|user|>"], id["<|observation|>"]}
 
 
 def test_chatglm2_numbers_its_rounds(tmp_path, peer):

@@ -40,7 +40,9 @@ def locate(source: Source) -> Path:
     name = _HUB_NAME.fullmatch(source) if isinstance(source, str) else None
     # "models/typo" is a slip in a path, not a hub name, when there is a folder called "models".
     if name is None or (not name["file"] and path.parent.exists()):
-        raise kp.FileError(f"there is no file or folder at {path}")
+        is_name = "://" in str(source) or not (path.suffix or path.parent.parts)
+        hint = "; a model on the hub is named owner/name or owner/name:file.gguf" * is_name
+        raise kp.FileError(f"there is no file or folder at {source}{hint}")
     from kernport_llm.files.hub import download
 
     return download(name["repository"], name["file"])

@@ -34,6 +34,10 @@ FILES = [
 def open_folder(folder: Path) -> Checkpoint:
     if not (folder / "config.json").is_file() and (found := sorted(folder.glob("*.gguf"))):
         raise kp.FileError(f"{folder} is a folder: name a GGUF file in it, such as {found[0]}")
+    for adapter in folder.glob("adapter_model.*"):
+        raise kp.Unsupported(
+            f"{adapter} is an adapter, such as LoRA: merge it into its model first"
+        )
     config = read_config(folder / "config.json")
     family = find_family(config.family, lambda each: [each.name])
     tensors = Tensors(folder, _tensors(folder, family, config.tied))

@@ -9,7 +9,6 @@ import mmap
 import re
 import struct
 from dataclasses import dataclass
-from enum import IntEnum
 from pathlib import Path
 from typing import Any
 
@@ -40,13 +39,6 @@ _LENGTH = struct.Struct("<Q")
 _SHARD_NAME = re.compile(
     r"(?P<stem>.*)-(?P<number>\d{5})-of-(?P<count>\d{5})(?P<suffix>\.gguf)", re.I
 )
-
-
-class TokenType(IntEnum):
-    NORMAL = 1
-    UNKNOWN = 2
-    CONTROL = 3
-    USER_DEFINED = 4
 
 
 @dataclass(frozen=True)

@@ -5,18 +5,21 @@ from typing import TYPE_CHECKING
 
 from kernport_llm.checkpoint import Checkpoint, Tensors
 from kernport_llm.families import find_family
-from kernport_llm.files.gguf import TokenType, read_gguf
+from kernport_llm.files.gguf import read_gguf
 from kernport_llm.files.sampling import sampling_from_gguf
 from kernport_llm.files.settings import Settings
+from kernport_llm.text.kinds import Kind
 
 if TYPE_CHECKING:
     from kernport_llm.text.tokenizer import Tokenizer
 
 # Converters record one end token where a model may have several, so the rest go by name.
+# Many files do not mark them as control tokens.
 _END_TOKENS = frozenset(
-    {"</s>", "<|end_of_text|>", "<|endoftext|>", "<|eom_id|>", "<|eot_id|>", "<|im_end|>"}
-    | {"<eos>", "<end_of_turn>", "<|end|>"}
+    {"<|end_of_text|>", "<|endoftext|>", "<|eom_id|>", "<|eot_id|>", "<|im_end|>"}
+    | {"<end_of_turn>", "<|end|>"}
 )
+_END_TOKENS_IF_CONTROL = frozenset({"</s>", "<eos>"})  # Otherwise they are markup, as in HTML.
 _GLM_END_TOKENS = frozenset({"<|user|>", "<|observation|>"})  # It ends a turn by starting the next.
 
 
@@ -47,6 +50,6 @@ def _end_ids(family: str, settings: Settings) -> frozenset[int]:
         ids |= {
             id
             for id, (token, kind) in enumerate(pairs)
-            if token in names and kind == TokenType.CONTROL
+            if token in names or (token in _END_TOKENS_IF_CONTROL and kind == Kind.CONTROL)
         }
     return frozenset(ids)

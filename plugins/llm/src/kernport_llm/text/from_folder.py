@@ -9,9 +9,10 @@ import kernport as kp
 from kernport_llm.files.settings import Settings
 from kernport_llm.text import publishers
 from kernport_llm.text.chat import ChatTemplate
+from kernport_llm.text.kinds import Kind
 from kernport_llm.text.older_files import read_glm4_ranks, read_sentencepiece
 from kernport_llm.text.tokenizer import Tokenizer
-from kernport_llm.text.vocabulary import Kind, Vocabulary
+from kernport_llm.text.vocabulary import Vocabulary
 
 _MOST_ADDED = 1 << 20  # ids beyond the vocabulary's last
 
@@ -52,7 +53,9 @@ def _from_json(path: Path, settings: Settings, template: str, named: dict[str, s
         start = []
     elif not start and (bos := engine.token_to_id(named.get("bos_token", ""))) is not None:
         start = [bos]
-    return Tokenizer(engine, start, ChatTemplate(template, named) if template else None)
+    eos = engine.token_to_id(named.get("eos_token", ""))
+    chat = ChatTemplate(template, named) if template else None
+    return Tokenizer(engine, start, chat, [] if eos is None else [eos])
 
 
 def _from_model(path: Path, settings: Settings, template: str, named: dict[str, str]) -> Tokenizer:
@@ -74,6 +77,8 @@ def _from_model(path: Path, settings: Settings, template: str, named: dict[str, 
     bos = named.get("bos_token", "")
     if settings.flag("add_bos_token", family != "baichuan") and bos in vocabulary.tokens:
         vocabulary.start_ids = [vocabulary.tokens.index(bos)]
+    if (eos := named.get("eos_token")) in vocabulary.tokens:
+        vocabulary.end_ids = [vocabulary.tokens.index(eos)]
     vocabulary.template, vocabulary.template_tokens = template, named
     if family == "chatglm":
         names = settings.text("name_or_path", ""), config.text("_name_or_path", "")

@@ -6,9 +6,10 @@ from typing import Any
 import kernport as kp
 from kernport_llm.files.settings import Settings
 from kernport_llm.text import publishers
+from kernport_llm.text.kinds import Kind
 from kernport_llm.text.pre_tokenizers import PRE_TOKENIZERS
 from kernport_llm.text.tokenizer import Tokenizer
-from kernport_llm.text.vocabulary import Kind, Vocabulary
+from kernport_llm.text.vocabulary import Vocabulary
 
 
 def tokenizer_from_gguf(metadata: Settings) -> Tokenizer:
@@ -52,6 +53,10 @@ def tokenizer_from_gguf(metadata: Settings) -> Tokenizer:
     elif family == "baichuan":
         names = name + metadata.text("general.finetune", "") + metadata.path.name
         publishers.complete_baichuan(vocabulary, chat="chat" in names.lower())
+        vocabulary.chat_advice = (
+            'only its name tells Baichuan\'s chat model from the base model, so put "chat" in '
+            "the file's name if it is the one, and use generate if not"
+        )
     elif family == "phi3" and words is None:
         publishers.complete_phi3(vocabulary)
     return vocabulary.build()

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 import kernport as kp
+from kernport_llm.text.kinds import Kind
 from kernport_llm.text.pre_tokenizers import PRE_TOKENIZERS
-from kernport_llm.text.vocabulary import Kind, Vocabulary
+from kernport_llm.text.vocabulary import Vocabulary
 
 
 def read_sentencepiece(path: Path) -> Vocabulary:

@@ -1,6 +1,8 @@
 """What some publishers keep in the code of their tokenizers, so that no file states it."""
 
-from kernport_llm.text.vocabulary import Kind, Vocabulary
+from kernport_llm.families.baichuan import VOCABULARY_OF_BAICHUAN_2
+from kernport_llm.text.kinds import Kind
+from kernport_llm.text.vocabulary import Vocabulary
 
 _GLM_TOKENS = ["[MASK]", "[gMASK]", "[sMASK]", "<sop>", "<eop>"]
 _GLM_ROLES = ["<|system|>", "<|user|>", "<|assistant|>", "<|observation|>"]
@@ -14,7 +16,6 @@ _CHATGLM2_TEMPLATE = (
 )
 
 _BAICHUAN_ROLES = 195, 196
-_BAICHUAN2_TOKENS = 125_696
 _BAICHUAN_TEMPLATE = (
     "{% for message in messages %}"
     "{{ {'user': user_token, 'assistant': assistant_token}.get(message.role, '') }}"
@@ -46,11 +47,11 @@ def complete_glm(vocabulary: Vocabulary, name: str) -> None:
         return [tokens.index(each) for each in names if each in tokens]
 
     vocabulary.start_ids = ids("[gMASK]", "<sop>")
-    vocabulary.end_ids = ids("<|user|>", "<|observation|>")  # it ends a turn by starting the next
+    vocabulary.end_ids += ids("<|user|>", "<|observation|>")  # it ends a turn by starting the next
 
 
 def complete_baichuan(vocabulary: Vocabulary, chat: bool) -> None:
-    if len(vocabulary.tokens) == _BAICHUAN2_TOKENS:
+    if len(vocabulary.tokens) >= VOCABULARY_OF_BAICHUAN_2:
         vocabulary.space_before = "never"
     if chat and not vocabulary.template and len(vocabulary.tokens) > max(_BAICHUAN_ROLES):
         user, assistant = (vocabulary.tokens[id] for id in _BAICHUAN_ROLES)

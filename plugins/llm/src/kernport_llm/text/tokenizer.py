@@ -20,6 +20,8 @@ _LOOKS_SPECIAL = re.compile(r"<\|.+\|>|<\uff5c.+\uff5c>|</?s>|<(start|end)_of_tu
 
 
 class Tokenizer:
+    chat_advice = "use generate"  # for someone who asks a model without a template to chat
+
     def __init__(
         self,
         engine: tokenizers.Tokenizer,
@@ -69,7 +71,7 @@ class Tokenizer:
     def encode_chat(self, messages: Messages, context: int | None = None) -> list[int]:
         """The prompt that asks for a reply. Only the template can put special tokens in it."""
         if self.chat_template is None:
-            raise kp.Unsupported("this model has no chat template: use generate")
+            raise kp.Unsupported(f"this model has no chat template: {self.chat_advice}")
         literal = [
             {key: self._literal(value) for key, value in message.items()}
             for message in checked_messages(messages)

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from enum import IntEnum
 from pathlib import Path
 from typing import Any
 
@@ -12,24 +11,13 @@ from tokenizers import AddedToken, decoders, models, normalizers
 
 import kernport as kp
 from kernport_llm.text.chat import ChatTemplate
+from kernport_llm.text.kinds import Kind
 from kernport_llm.text.pre_tokenizers import PreTokenizer
 from kernport_llm.text.tokenizer import Tokenizer
 
 SPACE = "\N{LOWER ONE EIGHTH BLOCK}"  # how SentencePiece writes a space
 
 _LONGEST_PIECE = 512  # characters, which is as many as SentencePiece's trainer allows
-
-
-class Kind(IntEnum):
-    """The types of token, by their numbers in GGUF."""
-
-    SYMBOL = -1  # not in GGUF: always one token, but otherwise part of the text round it
-    NORMAL = 1
-    UNKNOWN = 2
-    CONTROL = 3
-    ADDED = 4  # cuts the text in two, as a control token does, but is printed
-    UNUSED = 5
-    BYTE = 6
 
 
 _SPECIAL = Kind.UNKNOWN, Kind.CONTROL
@@ -50,6 +38,7 @@ class Vocabulary:
     end_ids: list[int] = field(default_factory=list)
     template: str = ""
     template_tokens: Mapping[str, str] = field(default_factory=dict)  # bos_token and the like
+    chat_advice: str = Tokenizer.chat_advice
 
     def put(self, id: int, token: str, kind: Kind) -> None:
         for gap in range(len(self.tokens), id + 1):
@@ -71,7 +60,9 @@ class Vocabulary:
             ]
         )
         template = ChatTemplate(self.template, self.template_tokens) if self.template else None
-        return Tokenizer(engine, self.start_ids, template, self.end_ids, self._spacer())
+        tokenizer = Tokenizer(engine, self.start_ids, template, self.end_ids, self._spacer())
+        tokenizer.chat_advice = self.chat_advice
+        return tokenizer
 
     def _byte_level(self, words: PreTokenizer) -> tokenizers.Tokenizer:
         engine = self._bpe(ignore_merges=words.whole_words)

@@ -11,8 +11,9 @@ import kernport as kp
 from kernport_llm.checkpoint import Checkpoint
 from kernport_llm.files.settings import Settings
 from kernport_llm.text.from_gguf import tokenizer_from_gguf
+from kernport_llm.text.kinds import Kind
 from kernport_llm.text.pre_tokenizers import PRE_TOKENIZERS
-from kernport_llm.text.vocabulary import SPACE, Kind
+from kernport_llm.text.vocabulary import SPACE
 
 # Text that each of the known ways to cut words cuts differently.
 _SAMPLE = (
@@ -41,7 +42,7 @@ def tokenizer_keys(folder: Path, checkpoint: Checkpoint, general: dict[str, Any]
 
     named = Settings.from_json(folder / "tokenizer_config.json", optional=True)
     bos, eos = (engine.token_to_id(named.token(f"{role}_token")) for role in ("bos", "eos"))
-    ends = sorted(checkpoint.end_ids | tokenizer.end_ids | {eos} - {None}, key=lambda id: id != eos)
+    ends = sorted(checkpoint.end_ids | tokenizer.end_ids, key=lambda id: id != eos)
     start = tokenizer.bos_id if tokenizer.start_ids else bos
     roles = [("bos", start), *zip(("eos", "eot", "eom"), ends, strict=False)]
     keys |= {
