@@ -81,6 +81,12 @@ def test_a_cuda_12_driver_gets_a_cuda_12_binary(small_kernel):
 
 
 @pytest.mark.slow
+def test_denormal_numbers_are_not_taken_for_zero():
+    driver, (variant,) = launched_by(lambda new: kp.log(new(4)), "sm_90")
+    assert ".ftz" not in compiler.compile_variant(variant, driver.target).asm["ptx"]
+
+
+@pytest.mark.slow
 def test_the_cache_is_disposable(small_kernel, tmp_path, monkeypatch):
     driver, variant = small_kernel
     monkeypatch.setattr(settings(), "cache", tmp_path)

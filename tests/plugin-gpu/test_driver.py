@@ -210,6 +210,13 @@ def test_weights_are_uploaded_once_and_freed_with_their_owner(stand_in):
     assert backend.device._pool.idle_bytes == idle + nbytes
 
 
+@pytest.mark.parametrize(("experts", "wanted"), [(15, "gpu"), (16, "fallback")])
+def test_a_stack_of_experts_that_kernels_cannot_count_is_declined(stand_in, experts, wanted):
+    w = kp.Weights("q4_0", (1 << 25, 32), bytes)
+    with kp.using(stand_in().backend()):
+        assert kp.which("expert_linear", X, np.zeros(3, np.int32), *[w] * experts) == wanted
+
+
 def test_the_pool_reuses_blocks_and_gives_back_what_it_would_hoard(stand_in, monkeypatch):
     monkeypatch.setattr(memory, "MOST_IDLE", 1 << 20)
     device = (library := stand_in(memory=1 << 24)).backend().device

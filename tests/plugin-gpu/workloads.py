@@ -3,6 +3,8 @@
 from functools import partial
 from unittest.mock import patch
 
+import numpy as np
+
 import kernport as kp
 from kernport.primitives import PRIMITIVES
 from kernport_gpu import compiler, coverage
@@ -27,6 +29,11 @@ def every_primitive():
 
 def linear(format, rows, new):
     kp.linear(new(rows, 2048), weights(format, 8192 if rows > 64 else 2048))
+
+
+def linear_past_float16(new):
+    block = np.float16([2e4] + [0] * 8).tobytes()
+    kp.linear(new(512, 2048), kp.Weights("q4_0", (16384, 2048), block * (16384 * 64)))
 
 
 def gemm(dtype, new):
@@ -59,6 +66,7 @@ def the_rest(new):
 WORKLOADS = {
     **{f"decode {name}": partial(linear, name, 1) for name in BLOCK_FORMATS},
     **{f"prefill {name}": partial(linear, name, 512) for name in BLOCK_FORMATS},
+    "prefill in float32": linear_past_float16,
     "prefill a few rows": partial(linear, "q4_0", 16),
     **{f"gemm {name}": partial(gemm, name) for name in ("float16", "bfloat16", "float32")},
     "attention decode": partial(attention, 1),

@@ -20,6 +20,9 @@ from kernport_gpu.vendor import Target
 #: Triton's settings belong to the whole process.
 lock = threading.RLock()
 
+#: Unless told otherwise, the maths library of one target takes denormal numbers for zero.
+_OPTIONS = {"enable_fp_fusion": True, "enable_reflect_ftz": False}
+
 
 class Parameter(NamedTuple):
     """What a kernel is compiled to know of one argument."""
@@ -64,7 +67,7 @@ def compile_variant(variant: Variant, target: Target) -> Any:
         {path: each.value for path, each in found.items() if each.type == "constexpr"},
         {path: [["tt.divisibility", 16]] for path, each in found.items() if each.round},
     )
-    options = {"num_warps": variant.warps, "num_stages": variant.stages, "enable_fp_fusion": True}
+    options = {"num_warps": variant.warps, "num_stages": variant.stages, **_OPTIONS}
 
     def cached_in(folder: object) -> Any:
         with lock, triton.knobs.cache.scope():

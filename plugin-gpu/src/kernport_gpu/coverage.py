@@ -9,6 +9,7 @@ from kernport_gpu.steps import formula
 FORMATS = "f32", "f16", "bf16", "q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q4_k", "q5_k", "q6_k"
 
 MOST_ELEMENTS = 2**31 - 2**20  # Kernels count in 32 bits, and a little past the end.
+MOST_STACKED = 8 * MOST_ELEMENTS  # A call's matrices become one, counted in words of eight weights.
 WIDEST_HEAD = 256
 MOST_SCATTERED = 16384  # Each row looks through the later ones for a repeat.
 MOST_RANKED = 4096  # And each value is compared with every other.
@@ -24,6 +25,8 @@ def lack(call: kp.Call) -> str | None:
     if 0 in sizes or max(sizes) > MOST_ELEMENTS:
         return "an array is empty, or has 2**31 elements"
     weights = [each for each in call.operands if isinstance(each, kp.Weights)]
+    if sum(math.prod(each.shape) for each in weights) > MOST_STACKED:
+        return "its matrices have 2**34 weights between them"
     if formats := {each.format for each in weights}.difference(FORMATS):
         return f"it has no kernel for {', '.join(sorted(formats))}"
     arrays = [each for each in call.operands if not isinstance(each, kp.Weights)]

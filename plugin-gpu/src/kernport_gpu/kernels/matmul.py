@@ -100,7 +100,7 @@ def matmul(
 ) -> None:
     """Operands of different types meet in float32. Each row of x is scaled by its factor."""
     packed, precise = isinstance(w, Packed), not x.dtype == operand_type(w) != np.float32
-    tile = _choose_tile(queue, product, precise)
+    tile = _choose_tile(queue, product, packed, precise)
     count = _count_tiles(product, tile)
 
     def launch(ending: Ending, product: Product, share: int | None) -> None:
@@ -128,12 +128,13 @@ def matmul(
     queue.launch(combine_kernel, programs, partial, parts, ending, product, height=4, span=128)
 
 
-def _choose_tile(queue: Queue, product: Product, precise: bool) -> Tile:
+def _choose_tile(queue: Queue, product: Product, packed: bool, precise: bool) -> Tile:
     """The largest that leaves few processors without one. Larger tiles reuse more of each load."""
     rows = power_of_two(product.rows, 16)
     small = Tile(min(rows, 128), 64, 64 if rows > 32 else 128, 4, 4)
     if precise:
-        choices = [Tile(128, 128, 16, 8, 3), Tile(min(rows, 64), 64, 32, 4, 2)]
+        depth = 32 if packed else 16  # Weights are unpacked 32 at a time.
+        choices = [Tile(128, 128, depth, 8, 3), Tile(min(rows, 64), 64, 32, 4, 2)]
     elif is_roomy(queue):
         choices = [Tile(256, 128, 64, 8, 3), Tile(128, 128, 64, 8, 4), small]
     else:

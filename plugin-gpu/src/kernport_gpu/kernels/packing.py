@@ -107,7 +107,7 @@ def pack_kernel(
     number = word // (w.block // 8)
     block = raw.start + number.to(tl.int64) * block_bytes
     nibble = tl.arange(0, 8)[None, :]
-    index = ((word // 4 * 32 + word % 4) % w.block)[:, None] + 4 * nibble
+    index = (word % (w.block // 8) // 4 * 32 + word % 4)[:, None] + 4 * nibble
     integers = _read_field(block[:, None], layout.low, index)
     if layout.high is not None:
         integers |= _read_field(block[:, None], layout.high, index) << 4
