@@ -7,13 +7,13 @@ The peers need a PyTorch built for the GPU. The status is 0 only if every target
 
 import os
 import sys
+import traceback
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
-from itertools import chain
 from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -101,7 +101,7 @@ def outcome_of(number):
     return CASES[number].name, *check_case(find_backend("gpu"), CASES[number])
 
 
-def conformance(sizes, jobs):
+def conformance(jobs, _, sizes):
     """Nearly all of its time goes to compiling, which several processes share."""
     numbers = range(0, len(CASES), sizes.every_case)
     with ProcessPoolExecutor(jobs, get_context("spawn")) as pool:
@@ -203,10 +203,14 @@ def main(jobs, rehearse):
         sys.exit(str(error))
     print(gpu.details)
     verdicts = set()
-    parts = (part(gpu, sizes) for part in (matvec, gemm, decode, sharing))
-    for result in chain(*parts, conformance(sizes, jobs)):
-        print(result, flush=True)
-        verdicts.add(result.verdict)
+    for part in matvec, gemm, decode, sharing, partial(conformance, jobs):
+        try:
+            for result in part(gpu, sizes):
+                print(result, flush=True)
+                verdicts.add(result.verdict)
+        except Exception:  # The other parts still have something to tell.
+            traceback.print_exc()
+            verdicts.add("raised")
     sys.exit(not verdicts <= {"", "met"})
 
 

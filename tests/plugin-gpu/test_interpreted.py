@@ -26,5 +26,6 @@ def test_results_are_right(marker):
 def test_the_benchmark_misses_only_what_takes_a_real_gpu():
     done = interpreted(ROOT / "benchmarks/gpu.py", "--rehearse", "--jobs", 1, check=False)
     assert "cases failed" in done.stdout, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr, done.stderr
     for line in re.findall(".*(?:MISSED|NOT MEASURED)", done.stdout):
         assert re.search("share of|times PyTorch|tokens a second", line)
