@@ -97,6 +97,13 @@ def test_a_cache_on_another_device_gives_the_same_tokens(model, tiny_gguf):
         assert greedy(moved, prompt, 135) == greedy(model, prompt, 135)
 
 
+@pytest.mark.parametrize("sequences", [1, 2])
+def test_a_batch_keeps_its_tokens_when_its_cache_grows(model, sequences):
+    prompt = np.random.default_rng(1).integers(320, size=120).tolist()
+    answers = model.generate_batch([prompt] * sequences, max_tokens=160, ignore_eos=True)
+    assert answers == [greedy(model, prompt, 160)] * sequences
+
+
 def test_the_prompt_is_read_at_the_call(model):
     prompt = np.array(PROMPTS[0], np.int32)
     run = model.generate_ids(prompt, max_tokens=5, ignore_eos=True)

@@ -39,13 +39,13 @@ class KVCache:
     def capacity(self) -> int:
         return int(self.array.shape[-2])
 
-    def reserve(self, tokens: int) -> None:
-        """Make room for `tokens` in all. Doubling keeps moves, and so new recordings, rare."""
+    def reserve(self, tokens: int, used: int) -> None:
+        """Make room for `tokens` in all, and keep the first `used`.
+
+        Doubling keeps moves, and so new recordings, rare.
+        """
         if tokens > self.capacity:
-            larger, used = (
-                self._allocate(tokens),
-                len(self.ids) if self._sequences == 1 else self.capacity,
-            )
+            larger = self._allocate(tokens)
             larger[..., :used, :] = self.array[..., :used, :]
             added = larger.shape[-2] - self.history.shape[1]
             self.history = np.pad(self.history, [(0, 0), (0, added)])

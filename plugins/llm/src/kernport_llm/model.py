@@ -132,7 +132,7 @@ class Model:
         prompt, start = self._prompt(ids, spare=0), whole_number("start", start, 0)
         logits = np.empty((len(prompt[start:]), self.config.vocabulary), np.float32)
         with self._caches.borrow() as cache:
-            cache.reserve(len(prompt))
+            cache.reserve(len(prompt), used=0)
             for chunk in chunks(prompt[:start]):
                 self._runner.append(cache, chunk, outputs=0)
             for chunk, rows in zip(chunks(prompt[start:]), chunks(logits), strict=True):
@@ -174,7 +174,7 @@ class Model:
         if job.finished:
             return
         with self._caches.borrow(keep=True) as cache:
-            cache.reserve(job.room)
+            cache.reserve(job.room, used=len(cache.ids))
             logits = self._runner.read_prompt(cache, job.prompt)
             while job.advance(logits):
                 yield job.answer[-1]
@@ -186,7 +186,7 @@ class Model:
         cache = KVCache(self.config, self.device, len(jobs), max(job.room for job in jobs))
         for index, job in enumerate(jobs):
             with self._caches.borrow() as single:
-                single.reserve(len(job.prompt))
+                single.reserve(len(job.prompt), used=0)
                 job.advance(self._runner.read_prompt(single, job.prompt))
                 cache.take(index, single)
         while not all(job.finished for job in jobs):

@@ -34,7 +34,7 @@ class Runner:
         """
         positions = np.add.outer(starts, np.arange(ids.shape[1]), dtype=np.int32)
         lengths = positions[:, -1] + 1
-        cache.reserve(int(lengths.max()))
+        cache.reserve(int(lengths.max()), used=int(positions[:, 0].max()))
         long = np.maximum(lengths, total) > self._reach
         if self._reach < math.inf:
             for sequence in np.flatnonzero(long != cache.long).tolist():
