@@ -150,6 +150,15 @@ def test_a_folder_with_a_damaged_or_missing_tokenizer(tmp_path):
         Model.load(tmp_path).tokenize("hello")
 
 
+@pytest.mark.parametrize(("pre", "ids"), [("llama-bpe", [2]), ("smaug-bpe", [2]), ("dbrx", [0, 1])])
+def test_whether_a_word_in_the_vocabulary_skips_the_merges(pre, ids, tmp_path):
+    """SmolLM3's files say smaug-bpe, and its tokenizer.json sets `ignore_merges`."""
+    keys = {"model": "gpt2", "pre": pre, "merges": [], "tokens": ["a", "b", "ab"]}
+    keys["token_type"] = [1, 1, 1]
+    metadata = Settings(tmp_path, {f"tokenizer.ggml.{key}": value for key, value in keys.items()})
+    assert tokenizer_from_gguf(metadata).encode("ab") == ids
+
+
 def test_tokenizer_settings_in_a_folder(tmp_path):
     settings = {
         "add_bos_token": False,

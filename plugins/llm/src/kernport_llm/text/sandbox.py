@@ -91,7 +91,7 @@ class _Meters(NodeTransformer):
         return node
 
 
-def _through(name: str, value: nodes.Expr) -> nodes.Expr:
+def _through(name: str, value: nodes.Node) -> nodes.Expr:
     return nodes.Filter(value, name, [], [], None, None, lineno=value.lineno)
 
 
