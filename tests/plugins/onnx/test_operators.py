@@ -23,6 +23,7 @@ CONSTANTS = {
     "v": normal(4),
     "positive": abs(normal(4, seed=1)),
     "step": np.array(0.03, np.float32),
+    "thousand": np.array(1000, np.float32),
     "middle": np.array(120, np.uint8),
     "none": np.float32([]),
     "twice": np.float32([1, 1, 2, 2]),
@@ -85,6 +86,20 @@ CURRENT = [
 #: The reference knows only the newest meaning of some of these.
 OLD = [
     (21, "y = Pad(x, crops)"),
+    (21, 'y = ConvTranspose<strides = [2, 2], auto_pad = "SAME_UPPER">(x, halves)'),
+    (21, "large = Mul(x, thousand)  y = ReduceLogSumExp(large, one)"),
+    (
+        21,
+        "y = AveragePool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1],"
+        " ceil_mode = 1, count_include_pad = 1>(x)",
+    ),
+    (
+        21,
+        "deep = Unsqueeze(x, one)"
+        "  y = MaxPool<kernel_shape = [3, 2, 3], pads = [1, 1, 1, 1, 0, 1]>(deep)",
+    ),
+    (11, 'y = Resize<coordinate_transformation_mode = "tf_half_pixel_for_nn">(x, none, twice)'),
+    (17, "rows = Flatten(x)  y = STFT(rows, second, v)"),
     (7, 'y = Upsample<mode = "nearest", scales = [1.0, 1.0, 2.0, 3.0]>(x)'),
     (7, 'y = Upsample<mode = "linear", scales = [1.0, 1.0, 2.0, 1.5]>(x)'),
     (9, 'y = Upsample<mode = "linear">(x, twice)'),
@@ -129,3 +144,33 @@ def test_a_lowering_agrees_with_the_reference(nodes):
 @pytest.mark.parametrize(("opset", "nodes"), [(21, nodes) for nodes in CURRENT] + OLD)
 def test_a_lowering_agrees_with_onnxruntime(opset, nodes):
     check(onnxruntime, nodes, opset)
+
+
+@pytest.mark.parametrize(("operator", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+@pytest.mark.parametrize("options", ['direction = "bidirectional"', 'direction = "reverse"', ""])
+def test_recurrent_layers_heed_lengths_clipping_and_activations(operator, gates, options):
+    sides = 1 + ("bi" in options)
+    names = ", ".join(['"HardSigmoid"', '"Relu"', '"Tanh"'][: max(gates - 1, 1)])
+    unusual = (
+        f"clip = 0.5, activations = [{names}], activation_alpha = [0.3], activation_beta = [0.4]"
+    )
+    message = model(
+        "g (float[t, n, 4] x, int32[n] lengths) => (float[] y, float[] h) {"
+        f" y, h = {operator}<hidden_size = 3, {options or unusual}>(x, w, r, b, lengths) }}",
+        w=normal(sides, gates * 3, 4),
+        r=normal(sides, gates * 3, 3, seed=1),
+        b=normal(sides, gates * 6),
+    )
+    sizes = [5, 2], [1, 3, 2], [1]
+    feeds = [{"x": normal(max(each), len(each), 4), "lengths": np.int32(each)} for each in sizes]
+    with kp.using("fallback"):
+        assert_agrees(onnxruntime, message, *feeds)
+
+
+@pytest.mark.parametrize("limit", [0, 5])
+def test_a_range_that_depends_on_data_is_one_call(limit):
+    message = model(
+        "g (int64 n) => (int64[k] y) { y = Range(step, n, step) }", step=CONSTANTS["second"]
+    )
+    feeds = {"n": np.array(limit)}
+    assert reference_operators(assert_agrees(reference, message, feeds), feeds) == {"Range"}

@@ -118,6 +118,8 @@ def _call(block: Block, captured: dict[str, Any], *arguments: Any) -> list[Any]:
 
 def _body_of(node: Node, inputs: list[Any]) -> Block | None:
     """Operators on other things than numbers would only come to the reference in pieces."""
+    if node.operator == "Range":  # Its body is a loop, with a turn for each element.
+        return None
     given = [x for x in inputs if x is not None]
     if not all(hasattr(x, "dtype") and is_numeric(x.dtype) for x in given) or node.subgraphs:
         return None

@@ -72,7 +72,7 @@ def is_causal(graph: Rewriter, maskings: Sequence[Masking], scores: Node) -> boo
 
 
 def _table_of(graph: Rewriter, mask: Array) -> Any:
-    """The mask if it is constant, or else the square of which it is `[keys - queries:keys, :keys]`."""
+    """The mask if constant, or a constant square if it is its `[keys - queries:keys, :keys]`."""
     queries, keys = mask.shape[-2:]
     if not isinstance(mask, Tensor):
         return mask if graph.is_constant(mask) and queries <= keys else None

@@ -10,10 +10,12 @@ from kernport_onnx.lowering import (  # noqa: F401  Each registers its operators
     normalization,
     products,
     quantization,
+    recurrent,
     reductions,
     reshaping,
     resizing,
     sequences,
+    signals,
 )
 from kernport_onnx.lowering.registry import LOWERINGS, Declined, Lowering
 

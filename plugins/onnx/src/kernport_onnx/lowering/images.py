@@ -1,5 +1,6 @@
-"""Convolution and pooling, over one axis or two."""
+"""Convolution over one axis or two, and pooling."""
 
+import math
 from typing import Any, NamedTuple
 
 import kernport as kp
@@ -44,7 +45,7 @@ class _Axis(NamedTuple):
 
 
 def _axes(x: Array, size: Any, strides: Sizes, dilations: Sizes, pads: Sizes) -> list[_Axis]:
-    decline_if((count := x.ndim - 2) > 2)
+    count = x.ndim - 2
     ones, pads = [1] * count, pads or [0] * 2 * count
     ends = zip(pads[:count], pads[count:], strict=True)
     return [
@@ -64,6 +65,7 @@ def _in_two_axes(function: Any, x: Array, axes: list[_Axis]) -> Array:
 
 
 def _convolve(x: Array, weight: Array, bias: Any, axes: list[_Axis], groups: int) -> Array:
+    decline_if(len(axes) > 2)
     filters = weight if weight.ndim == 4 else weight[:, :, None]
 
     def function(images: Array, _: Any, stride: Any, dilation: Any, padding: Any) -> Array:
@@ -100,11 +102,11 @@ def conv_transpose(
     group: int = 1,
     kernel_shape: Sizes = None,
     output_padding: Sizes = None,
+    output_shape: Sizes = None,
     pads: Sizes = None,
     strides: Sizes = None,
 ) -> Array:
     """A convolution by the mirrored filters, of the input with zeros between its pixels."""
-    decline_if(auto_pad.startswith("SAME"))
     axes, zero = _axes(x, weight.shape[2:], strides, dilations, pads), constant(0, x.dtype)
     channels, outputs, *size = weight.shape
     weight = weight.reshape(group, channels // group, outputs, *size).swapaxes(1, 2)
@@ -112,6 +114,10 @@ def conv_transpose(
     for at, (axis, extra) in enumerate(
         zip(axes, output_padding or [0] * len(axes), strict=True), 2
     ):
+        if output_shape or auto_pad.startswith("SAME"):
+            growth = output_shape[at - x.ndim] - x.shape[at] * axis.stride if output_shape else 0
+            total = int(axis.reach + extra - axis.stride - growth)
+            axis = axis.sharing(total, auto_pad) if total > 0 else axis._replace(padding=(0, total))
         spaced = padded(
             x.reshape(with_size(x.shape, at, x.shape[at], 1)), at + 1, 0, axis.stride - 1, zero
         )
@@ -150,11 +156,26 @@ def pool(
         return kp.max_pool2d(images, size, stride, padding, dilation)
 
     def mean(images: Array, size: Any, stride: Any, dilation: Any, padding: Any) -> Array:
-        counts_padding = bool(count_include_pad) and any(any(axis.padding) for axis in given)
-        decline_if(dilation != (1, 1) or (counts_padding and axes != given))
+        decline_if(dilation != (1, 1))
         return kp.avg_pool2d(images, size, stride, padding, counts_padding)
 
-    return _in_two_axes(largest if node.operator == "MaxPool" else mean, x, axes)
+    counts_padding = bool(count_include_pad) and axes == given
+    if count_include_pad and not counts_padding:  # The padding counts, but not the overhang.
+        for at, axis in enumerate(given):
+            x = padded(x, at + 2, *axis.padding, constant(0, x.dtype))
+            axes[at] = axis._replace(padding=(0, axes[at].padding[1] - axis.padding[1]))
+    return _separately(largest if node.operator == "MaxPool" else mean, x, axes)
+
+
+def _separately(function: Any, x: Array, axes: list[_Axis]) -> Array:
+    """Pool any number of axes: first the later ones, and then the first."""
+    if len(axes) <= 2:
+        return _in_two_axes(function, x, axes)
+    batch, channels, depth, *rest = x.shape
+    planes = _separately(function, x.reshape(batch, channels * depth, *rest), axes[1:])
+    columns = planes.reshape(batch, channels, depth, math.prod(planes.shape[2:]))
+    pooled = _in_two_axes(function, columns, [axes[0], _Axis(1)])
+    return pooled.reshape(*pooled.shape[:3], *planes.shape[2:])
 
 
 @lowers("GlobalAveragePool", "GlobalMaxPool")

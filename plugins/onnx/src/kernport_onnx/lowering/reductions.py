@@ -1,6 +1,7 @@
 """Operators that reduce axes."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +22,17 @@ def _same(x: Array) -> Array:
     return x
 
 
+def _log_sum_exp(x: Array, axes: Any, keepdims: bool) -> Array:
+    """Relative to the peak, so that no power overflows."""
+    peak = kp.clamp(kp.max(x, axes, True), np.finfo(x.dtype).min, np.finfo(x.dtype).max)
+    total = kp.sum(kp.exp(kp.subtract(x, peak)), axes, keepdims)
+    return kp.add(kp.log(total), peak.reshape(total.shape))
+
+
+def _as_float(x: Array) -> Array:
+    return as_type(x, x.dtype if is_float(x.dtype) else np.float64)
+
+
 #: What is done to each element, how they are reduced, and what is done to the result.
 _REDUCTIONS: dict[str, tuple[Callable[..., Array], ...]] = {
     "ReduceSum": (_same, kp.sum, _same),
@@ -31,6 +43,7 @@ _REDUCTIONS: dict[str, tuple[Callable[..., Array], ...]] = {
     "ReduceL2": (_square, kp.sum, kp.sqrt),
     "ReduceSumSquare": (_square, kp.sum, _same),
     "ReduceLogSum": (_same, kp.sum, kp.log),
+    "ReduceLogSumExp": (_as_float, _log_sum_exp, _same),
 }
 
 
@@ -44,7 +57,7 @@ def reduce(
     node: Node,
 ) -> Array:
     before, reduction, after = _REDUCTIONS[node.operator]
-    decline_if(reduction in (kp.max, kp.min) and x.size == 0)
+    decline_if(reduction in (kp.max, kp.min, _log_sum_exp) and x.size == 0)
     y = before(x if before is after else as_type(x, widened(x.dtype)))
     if axes not in (None, []):
         y = reduction(y, axes, keepdims)

@@ -22,6 +22,7 @@ _SOURCES: dict[str, Callable[[Any, int, float], Any]] = {
     "asymmetric": lambda places, old, new: places * old / new,
     "half_pixel": lambda places, old, new: (places + 0.5) * old / new - 0.5,
     "pytorch_half_pixel": lambda places, old, new: ((places + 0.5) * old / new - 0.5) * (new >= 2),
+    "tf_half_pixel_for_nn": lambda places, old, new: (places + 0.5) * old / new,
     "align_corners": lambda places, old, new: places * (old - 1) / max(math.floor(new) - 1, 1),
 }
 
