@@ -156,6 +156,24 @@ def test_options_and_providers(path, restore_threads):
         InferenceSession(path, providers=["falback"])
 
 
+def test_a_program_for_onnxruntime_changes_one_import():
+    def program(ort, source):
+        options = ort.SessionOptions()
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
+        options.execution_mode = ort.ExecutionMode.ORT_SEQUENTIAL
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        ort.set_default_logger_severity(3)
+        providers = ort.get_available_providers()[-1:]
+        loaded = ort.InferenceSession(source, sess_options=options, providers=providers)
+        (size,) = loaded.run(["size"], FEEDS, ort.RunOptions())
+        about = loaded.get_modelmeta()
+        return [*size], loaded.get_providers(), about.graph_name, about.custom_metadata_map
+
+    onnx.helper.set_model_props(message := model(LAYER, w=W), {"names": "{0: 'cat'}"})
+    ours, theirs = map(pytest.importorskip, ["kernport_onnx", "onnxruntime"])
+    assert program(ours, source := message.SerializeToString()) == program(theirs, source)
+
+
 def test_a_provider_with_a_device_keeps_the_model_there(path):
     elsewhere = InferenceSession(path, providers=[accelerator := StandIn()])
     assert_close(elsewhere.run(["y"], FEEDS), [np.maximum(X @ W + SHIFT, 0)])

@@ -1,7 +1,6 @@
 """`InferenceSession`, with onnxruntime's interface."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -15,16 +14,9 @@ from kernport.routing import find_backend
 from kernport_graph import TensorList
 from kernport_onnx.files import Source
 from kernport_onnx.importer import import_model
+from kernport_onnx.options import DEFAULT_PROVIDER, ModelMetadata
 from kernport_onnx.signature import NodeArg
 from kernport_onnx.values import is_numeric
-
-
-@dataclass
-class SessionOptions:
-    """onnxruntime's other options may be set too, and change nothing."""
-
-    #: Unless 0, a session passes it to `kernport.set_threads`.
-    intra_op_num_threads: int = 0
 
 
 class InferenceSession:
@@ -42,7 +34,7 @@ class InferenceSession:
         provider_options: Sequence[Any] | None = None,
     ) -> None:
         providers = [providers] if isinstance(providers, str) else providers or ()
-        named = (each[0] if isinstance(each, tuple) else each for each in providers)
+        named = (each[0] if isinstance(each, tuple | list) else each for each in providers)
         self._backends = [find_backend(x) for x in named if not str(x).endswith("Provider")]
         self._model = model = import_model(path_or_bytes)
         self._places = {each.name: at for at, each in enumerate(model.outputs)}
@@ -62,6 +54,21 @@ class InferenceSession:
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         return list(self._model.overridable)
+
+    def get_providers(self) -> list[str]:
+        return [each.name for each in self._backends] or [DEFAULT_PROVIDER]
+
+    def get_modelmeta(self) -> ModelMetadata:
+        model = self._model.file.model
+        return ModelMetadata(
+            model.producer_name,
+            model.graph.name,
+            model.domain,
+            model.doc_string,
+            model.graph.doc_string,
+            model.model_version,
+            {each.key: each.value for each in model.metadata_props},
+        )
 
     def run(
         self,
