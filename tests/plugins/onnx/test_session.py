@@ -136,6 +136,25 @@ def test_new_sizes_need_no_new_trace():
     assert traces.call_count == 1
 
 
+@pytest.mark.parametrize(
+    ("nodes", "traces"),
+    [
+        ("y = Div(x, real)", 1),
+        ("places = Range(half, real, half)  y = Neg(places)", 3),
+        ("places = Range(unit, real, unit)  y = Neg(places)", 1),
+        ("less = Mul(real, half)  whole = Cast<to = 7>(less)  y = Range(zero, whole, one)", 3),
+    ],
+)
+def test_a_size_that_becomes_a_float_is_data_unless_a_shape_needs_it(nodes, traces):
+    text = f"g (float[n] x) => (float[m] y) {{ n = Size(x)  real = Cast<to = 1>(n)  {nodes} }}"
+    numbers = {"half": np.float32(0.5), "unit": np.float32(1), "zero": 0, "one": 1}
+    message = model(text, **{name: np.array(x) for name, x in numbers.items()})
+    with patch.object(importer, "evaluate", wraps=importer.evaluate) as spy:
+        ours = assert_agrees(reference, message, *({"x": normal(n)} for n in (4, 7, 9)))
+    assert spy.call_count == traces
+    assert not written.reference_operators(ours, {"x": normal(4)})
+
+
 def test_threads_share_a_session(layer):
     def error(batch):
         x = normal(batch, 8)

@@ -32,6 +32,7 @@ def import_model(source: Source) -> ImportedModel:
     file = ModelFile(source)
     model = modernized(file.model)
     block = read_block(model.graph, opsets_of(model), file)
+    sizes.mark_deciding(block)
     for node in block.walk():
         if node.operator not in LOWERINGS and node.operator not in sizes.OPERATORS:
             reference.check_known(node)

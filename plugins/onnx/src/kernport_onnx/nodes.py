@@ -30,6 +30,8 @@ class Node:
     attributes: dict[str, Any]
     #: What has been made to run this node, for the next trace.
     prepared: dict[Any, Any] = field(default_factory=dict)
+    #: Whether a shape or a branch may hang on its results, which must then be known while tracing.
+    decides: bool = True
 
     @property
     def domain(self) -> str:

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 import kernport as kp
+from kernport_onnx.lowering import LOWERINGS
 from kernport_onnx.messages import dtype_of
-from kernport_onnx.nodes import Node
+from kernport_onnx.nodes import Block, Node
 from kernport_onnx.values import Sizes, from_elements, is_numeric
 
 INT64, BOOL = np.dtype(np.int64), np.dtype(bool)
@@ -34,15 +35,36 @@ def compute(node: Node, inputs: list[Any]) -> Sizes | kp.Array | None:
         return None
     operands = (x.elements if isinstance(x, Sizes) else x.astype(object) for x in inputs)
     try:
-        return from_elements(function(*operands, **node.attributes), dtype)
+        elements = function(*operands, **node.attributes)
+        if dtype.kind == "f" and node.decides:  # Arithmetic on floats needs their values.
+            elements = _each(int, 1)(elements)
+        return from_elements(elements, dtype)
     except OverflowError:
         return None
+
+
+def mark_deciding(block: Block) -> None:
+    """A size that becomes a float and decides nothing is data, and needs no trace of its own."""
+    known = {"", *block.constants}
+    for node in block.nodes:
+        if node.operator in _MEASURES or known.issuperset(node.needs):
+            known.update(node.outputs)
+    casts = {node.outputs[0]: node for node in block.nodes if node.operator == "Cast"}
+    wanted: set[str] = set()
+    for node in reversed(block.nodes):
+        node.decides = not wanted.isdisjoint(known.intersection(node.outputs))
+        if node.subgraphs or (node.decides and node.operator not in _MEASURES):
+            wanted.update(node.needs)
+        elif node.operator == "Range":  # It takes symbolic floats.
+            wanted.update(*(casts[x].inputs if x in casts else [x] for x in node.inputs))
+        elif lowering := LOWERINGS.get(node.operator):
+            wanted.update(x for at, x in enumerate(node.inputs) if at in lowering.static)
 
 
 def _is_sizes(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         return value.dtype.kind in "ib" and value.size <= _MOST_SIZES
-    return isinstance(value, Sizes)
+    return isinstance(value, Sizes) and value.dtype.kind == "i"
 
 
 def _quotient(x: int, y: int) -> int:

@@ -17,7 +17,7 @@ from kernport_graph import Size, as_tensor
 
 
 class Sizes(NamedTuple):
-    """An integer tensor of which some elements are symbolic, in an array of objects."""
+    """A tensor of whole numbers of which some are symbolic, in an array of objects."""
 
     elements: NDArray[np.object_]
     dtype: DType
@@ -31,9 +31,9 @@ class Sizes(NamedTuple):
 
 
 def from_elements(elements: Any, dtype: DType) -> Sizes | kp.Array:
-    """`Sizes`, or else a constant. Only integers stay symbolic."""
+    """`Sizes`, or else a constant. Booleans never stay symbolic."""
     elements = np.array(elements, object)
-    if dtype.kind == "i" and Size in map(type, elements.flat):
+    if dtype.kind in "if" and Size in map(type, elements.flat):
         return Sizes(elements, dtype)
     numbers = np.array([*map(int, elements.flat)], np.int64)
     return frozen(numbers.reshape(elements.shape).astype(dtype))

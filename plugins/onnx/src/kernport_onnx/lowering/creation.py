@@ -8,7 +8,7 @@ import numpy as np
 import kernport as kp
 from kernport import Array
 from kernport.dtypes import is_float, widened
-from kernport_graph import arange
+from kernport_graph import Size, arange
 from kernport_onnx.lowering.arrays import constant, full, scalar
 from kernport_onnx.lowering.registry import decline_if, lowers
 from kernport_onnx.values import is_numeric
@@ -29,6 +29,8 @@ def count(start: Any, limit: Any, delta: Any, *, dtypes: list[Any], stash_type: 
     start, limit, delta = map(scalar, (start, limit, delta))
     if not is_float(dtype := dtypes[0]):
         return arange(start, limit, int(delta), dtype)
+    if type(limit) is Size and all(float(each).is_integer() for each in (start, delta)):
+        return arange(int(start), limit, int(delta), dtype)
     decline_if(stash_type != 1)
     steps = np.arange(max(math.ceil((limit - start) / delta), 0), dtype=widened(dtype))
     return constant(steps * delta + start, dtype)
