@@ -86,6 +86,8 @@ CURRENT = [
 #: The reference knows only the newest meaning of some of these.
 OLD = [
     (21, "y = Pad(x, crops)"),
+    (21, "top, y = MaxPool<kernel_shape = [3, 2], pads = [1, 0, 1, 1]>(x)"),
+    (21, "top, y = MaxPool<kernel_shape = [2, 3], strides = [2, 2], ceil_mode = 1>(x)"),
     (21, 'y = ConvTranspose<strides = [2, 2], auto_pad = "SAME_UPPER">(x, halves)'),
     (21, "large = Mul(x, thousand)  y = ReduceLogSumExp(large, one)"),
     (
@@ -174,3 +176,10 @@ def test_a_range_that_depends_on_data_is_one_call(limit):
     )
     feeds = {"n": np.array(limit)}
     assert reference_operators(assert_agrees(reference, message, feeds), feeds) == {"Range"}
+
+
+@pytest.mark.parametrize("opset", [10, 13, 16])
+def test_regions_are_aligned_as_their_opset_says(opset):
+    text = "g (float[n, 4, h, w] x) => (float[1, 4, 1, 1] y) { y = RoiAlign(x, box, image) }"
+    message = model(text, opset, box=np.float32([[1, 1, 4, 5]]), image=np.array([0]))
+    assert_agrees(onnxruntime, message, FEEDS[0])

@@ -64,7 +64,8 @@ def is_causal(graph: Rewriter, maskings: Sequence[Masking], scores: Node) -> boo
         return False
     if (table := _table_of(graph, mask)) is None:
         return False
-    seen = np.tri(*table.shape[-2:], max(table.shape[-1] - table.shape[-2], 0), bool)
+    rows, columns = table.shape[-2:]
+    seen = np.tri(rows, columns, columns - rows, bool)
     if fill is not None:
         return bool((table == (seen == keeps)).all())
     nearest = float(table[..., ~seen].max(initial=-math.inf))

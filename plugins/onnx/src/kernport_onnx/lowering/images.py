@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import kernport as kp
 from kernport import Array
 from kernport.dtypes import is_float
-from kernport_onnx.lowering.arrays import along, constant, padded, with_size
+from kernport_graph import arange
+from kernport_onnx.lowering.arrays import along, constant, padded, stack, with_size
 from kernport_onnx.lowering.registry import decline_if, lowers
 from kernport_onnx.nodes import Node
 
@@ -145,12 +146,15 @@ def pool(
     storage_order: int = 0,
     strides: Sizes = None,
     node: Node,
-) -> Array:
+) -> Array | tuple[Array, Array]:
     axes = given = _fitted(_axes(x, kernel_shape, strides, dilations, pads), x, auto_pad)
     if ceil_mode:
         decline_if(auto_pad == "VALID")
         axes = [axis.rounded_up(n) for axis, n in zip(axes, x.shape[2:], strict=True)]
-    decline_if(len(node.outputs) > 1 or any(max(axis.padding) >= axis.reach for axis in axes))
+    decline_if(any(max(axis.padding) >= axis.reach for axis in axes))
+    if len(node.outputs) > 1:
+        decline_if(storage_order or not is_float(x.dtype))
+        return _largest_with_places(x, axes)
 
     def largest(images: Array, size: Any, stride: Any, dilation: Any, padding: Any) -> Array:
         return kp.max_pool2d(images, size, stride, padding, dilation)
@@ -165,6 +169,23 @@ def pool(
             x = padded(x, at + 2, *axis.padding, constant(0, x.dtype))
             axes[at] = axis._replace(padding=(0, axes[at].padding[1] - axis.padding[1]))
     return _separately(largest if node.operator == "MaxPool" else mean, x, axes)
+
+
+def _largest_with_places(x: Array, axes: list[_Axis]) -> tuple[Array, Array]:
+    """The last axis goes first, so that of equal elements the earliest wins."""
+    places = arange(x.size).reshape(x.shape)
+    for at, axis in reversed([*enumerate(axes, 2)]):
+        x, places = _windows(x, at, axis, -math.inf), _windows(places, at, axis, 0)
+        best = kp.argmax(x, 0, keepdims=True)
+        x, places = (kp.gather_along(each, best, 0)[0] for each in (x, places))
+    return x, places
+
+
+def _windows(x: Array, at: int, axis: _Axis, fill: float) -> Array:
+    """The elements of each window, along a new first axis."""
+    x = padded(x, at, *axis.padding, constant(fill, x.dtype))
+    starts, span = range(0, axis.reach, axis.dilation), x.shape[at] - axis.reach + 1
+    return stack([along(x, at, slice(start, start + span, axis.stride)) for start in starts], 0)
 
 
 def _separately(function: Any, x: Array, axes: list[_Axis]) -> Array:

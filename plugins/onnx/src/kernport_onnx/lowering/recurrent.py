@@ -16,10 +16,24 @@ from kernport_onnx.nodes import Node
 
 Activation: TypeAlias = Callable[[Array], Array]
 
+
+def _affine(x: Array, alpha: float = 1.0, beta: float = 0.0) -> Array:
+    return kp.add(kp.multiply(x, alpha), beta)
+
+
+def _scaled_tanh(x: Array, alpha: float = 1.0, beta: float = 1.0) -> Array:
+    return kp.multiply(kp.tanh(kp.multiply(x, beta)), alpha)
+
+
+def _thresholded(x: Array, alpha: float = 1.0) -> Array:
+    return kp.where(kp.greater(x, alpha), x, 0)
+
+
+#: The activations that have no lowering as operators.
 _OWN_ACTIVATIONS: dict[str, Callable[..., Array]] = {
-    "Affine": lambda x, alpha=1.0, beta=0.0: kp.add(kp.multiply(x, alpha), beta),
-    "ScaledTanh": lambda x, alpha=1.0, beta=1.0: kp.multiply(kp.tanh(kp.multiply(x, beta)), alpha),
-    "ThresholdedRelu": lambda x, alpha=1.0: kp.multiply(x, kp.greater(x, alpha)),
+    "Affine": _affine,
+    "ScaledTanh": _scaled_tanh,
+    "ThresholdedRelu": _thresholded,
 }
 #: How many of alpha and beta each takes.
 _NUMBERS = {
