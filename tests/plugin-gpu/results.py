@@ -84,6 +84,10 @@ def test_small_values_keep_their_digits():
         np.testing.assert_allclose(np.asarray(function(*on_gpu(x))), function(x), rtol=3e-6)
 
 
+def test_a_constant_row_is_centred_exactly():
+    assert not np.asarray(kp.layer_norm(*on_gpu(np.full((2, 896), 300, np.float32)))).any()
+
+
 def test_work_stays_where_its_data_is_and_what_the_gpu_lacks_goes_by_way_of_the_host(gpu):
     x, w = normal(2, 256), weights(3, 256, "q2_k").draw_weights(np.random.default_rng(0))
     (placed,) = on_gpu(x)

@@ -41,7 +41,8 @@ def normalize_kernel(
         total = tl.zeros((height, span), tl.float32)
         for first in range(0, rows.width, span):
             total += fetch(along(x, rows.sizes, row, first + lane), first + lane < rows.width)
-        mean = tl.sum(total, 1, keep_dims=True) / rows.width
+        # `/` is approximate, and the factor would magnify what that leaves of a constant row.
+        mean = tl.div_rn(tl.sum(total, 1, keep_dims=True), rows.width.to(tl.float32))
 
     squares = tl.zeros((height, span), tl.float32)
     for first in range(0, rows.width, span):
