@@ -5,6 +5,7 @@ import pytest
 
 import kernport as kp
 from tests.helpers import python
+from tools.operations_table import table
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -26,3 +27,7 @@ def test_each_operation_is_listed_and_has_a_docstring():
     for name in kp.operations.__all__:
         assert re.search(rf"`{name}`|kp\.{name}\(", page), name
         assert getattr(kp, name).__doc__, name
+
+
+def test_the_table_of_backends_is_current():
+    assert table() in (ROOT / "docs/operations.md").read_text("utf-8")
