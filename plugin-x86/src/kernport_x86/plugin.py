@@ -9,7 +9,7 @@ from kernport_jit import CpuBackend
 from kernport_jit.backend import require_llvm
 from kernport_jit.isa import up_to_cap
 from kernport_x86.exported import processor_check
-from kernport_x86.tiers import AVX2, TIERS, Tier
+from kernport_x86.tiers import AVX2, TIERS, Tier, for_zen
 
 KERNPORT_API = 1
 
@@ -22,10 +22,11 @@ class X86(CpuBackend):
         if platform.machine().lower() not in ("x86_64", "amd64") or sys.maxsize < 2**32:
             raise kp.Unsupported(f"it needs 64-bit x86, and this is {platform.machine()}")
         require_llvm()
-        from kernport_jit.compiler import host_features
+        from kernport_jit.compiler import host_cpu, host_features
 
         # LLVM reports a vector extension only if XGETBV shows that the OS saves its registers.
-        return best_tier(host_features())
+        tier = best_tier(host_features())
+        return for_zen(tier) if host_cpu().startswith("znver") else tier
 
     def processor_check(self, isa: Tier) -> str:
         return processor_check(isa)

@@ -82,10 +82,17 @@ AVX512 = replace(
     attention_tile=Tile(8, 3),
     integer_tile=Tile(4, 3),
     streams=8,
+    few_rows=8,
 )
 AVX512_VNNI = replace(AVX512, name="avx512vnni", features=(*AVX512.features, "+avx512vnni"))
 AVX512_BF16 = replace(
     AVX512_VNNI, name="avx512bf16", features=(*AVX512_VNNI.features, "+avx512bf16")
 )
+
+
+def for_zen(tier: Tier) -> Tier:
+    """AMD's cores read memory fastest from a few streams that are fetched far ahead."""
+    return replace(tier, streams=2, prefetch_bytes=4096)
+
 
 TIERS = {tier.name: tier for tier in (AVX2, AVX_VNNI, AVX512, AVX512_VNNI, AVX512_BF16)}

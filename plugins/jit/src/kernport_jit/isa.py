@@ -48,6 +48,8 @@ class Isa:
     attention_tile: Tile = Tile(4, 1)
     #: Panels that a matrix-vector product reads at once. One stream cannot fill the memory bus.
     streams: int = 4
+    #: How far ahead of itself each of them fetches.
+    prefetch_bytes: int = 1024
     #: Rows in a tile of the product that streams its weights instead of unpacking them into cache.
     few_rows: int = 4
     #: Queries whose sums fit the registers together in decoding.

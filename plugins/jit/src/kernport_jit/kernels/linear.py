@@ -29,6 +29,7 @@ _ROWS_BY_DOTS = 16
 _ENCODED_BYTES = 4 << 20  # Activations are encoded a slab at a time, however many there are.
 _TASKS_PER_THREAD = 8
 _STREAMED_TILES = 4
+_STREAMED_SUMS = 8  # Enough to hide a multiplication's latency.
 _FIRST = as_words(np.zeros(_STREAMED_TILES, np.int32))
 
 
@@ -194,7 +195,7 @@ def _stream(
 ) -> None:
     rows = x.size // x.shape[-1]
     encoded = _encode(batch, packing, height, x, rows, stacked=False)
-    shape = Tile(height, -(-batch.isa.streams // min(height, 2)))
+    shape = Tile(height, max(1, min(batch.isa.streams, _STREAMED_SUMS // height)))
     tasks = len(encoded) * -(-offsets.shape[1] // shape.panels)
     cost = len(encoded) * offsets.shape[1] * w.shape[1] / _BYTES_PER_NANOSECOND
     cost += finish.out.size * x.shape[-1] / packing.products_per_nanosecond

@@ -31,7 +31,6 @@ from kernport_jit.language import (
 
 _MAX_COLUMNS = 64
 _MAX_RESULTS = 32768  # Enough rows to repay unpacking, and few enough to stay in the second cache.
-_PREFETCH_BYTES = 1024
 _CACHE_LINE = 64
 
 
@@ -91,7 +90,7 @@ def multiply_streaming(
     for step in loop(x.shape[1] // packing.blocks_read):
         for stream, total in zip(streams, totals, strict=True):
             for line in range(0, step_bytes, _CACHE_LINE):
-                (stream + (step * step_bytes + _PREFETCH_BYTES + line)).prefetch()
+                (stream + (step * step_bytes + target().prefetch_bytes + line)).prefetch()
             for at, (vectors, offset) in enumerate(packing.read(stream, step)):
                 records = packing.records(x.at(index), step * packing.blocks_read + at, tile.rows)
                 total.sums = packing.accumulate(total.sums, [vectors], records)
