@@ -26,6 +26,7 @@ from kernport_jit.language import (
     Stored,
     Value,
     Var,
+    as_value,
     ceil_div,
     i64,
     loop,
@@ -65,8 +66,12 @@ def multiply_direct(
     """A band of rows by a strip of columns. `runs` is (passes, runs, 3), as `_runs` makes it."""
     packing, tile, lanes = plan.packing, plan.tile, plan.packing.lanes
     rows, columns, width = arrays[-1].shape[-2], arrays[-1].shape[-1], tile.panels * lanes
-    rest, strip = divmod(task, ceil_div(columns, width))
-    entry, band = divmod(rest, ceil_div(rows, band_rows))
+
+    def place(task: Value) -> tuple[Value, Value, Value]:
+        rest, strip = divmod(task, ceil_div(columns, width))
+        return *divmod(rest, ceil_div(rows, band_rows)), strip
+
+    entry, band, strip = place(task)
     first, count = entry * rows + band * band_rows, minimum(rows - band * band_rows, band_rows)
     result = ResultRow.at(formula, arrays, first, strip * width)
     source = plan.source(packing, tile.panels, w, entry, strip, offsets)
@@ -75,8 +80,11 @@ def multiply_direct(
 
     for turn in loop(runs.shape[0]):
         panels = source.panels(runs.at(turn)[2], runs.at(turn)[1])
-        row, fetched, is_last = Var(0), Var(0), turn == runs.shape[0] - 1
-        to_next = runs.at(where(is_last, 0, turn + 1))[2] - runs.at(turn)[2]
+        row, is_last = Var(0), turn == runs.shape[0] - 1
+        next_entry, _, next_strip = place(task + is_last.to(i64))
+        coming = plan.source(packing, tile.panels, w, next_entry, next_strip, offsets)
+        next_step = runs.at(where(is_last, 0, turn + 1))[2]
+        fetcher = _Fetcher(packing, coming.in_memory(), next_step, ceil_div(count, tile.rows))
         for height in dict.fromkeys([tile.rows, min(tile.rows, _LAST_ROWS)]):
             least = height - 1 if height > _LAST_ROWS else 1
             for _ in loop_while(lambda: row.value + least <= count):  # noqa: B023
@@ -92,11 +100,8 @@ def multiply_direct(
                 totals = Accumulators([[packing.first_sums(each)] * tile.panels for each in lines])
                 with when(turn > 0):
                     totals.sums = [[kept[slot] for slot in each] for each in slots]
-                # Each tile fetches one panel of the pass that comes next.
-                ahead = source.ahead(where(is_last, tile.panels, 0) + fetched.value)
-                ahead = ahead and ahead.after(to_next * packing.operand.size)
                 for index in loop(runs.shape[1]):
-                    _sweep(packing, totals, runs.at(turn, index), lines, panels, ahead)
+                    _sweep(packing, totals, runs.at(turn, index), lines, panels, fetcher)
                 for r, p in product(range(height), range(tile.panels)):
                     kept[slots[r][p]] = totals.sums[r][p]
                 for index in loop(where(is_last, minimum(count - row.value, height), 0)):
@@ -104,7 +109,30 @@ def multiply_direct(
                     for span in spans(minimum(columns - strip * width, width), unroll=tile.panels):
                         line.store(span, (kept + index * width)[span])
                 row.value += height
-                fetched.value = minimum(fetched.value + 1, tile.panels - 1)
+                fetcher.next_tile()
+
+
+class _Fetcher:
+    """Brings the next pass's panels into cache, a share with each block of the first tiles."""
+
+    def __init__(
+        self, packing: FloatPacking, panels: Sequence[Pointer], first: Value, tiles: Value
+    ) -> None:
+        self._panels = [each.after(first * packing.operand.size) for each in panels]
+        lines = max(packing.block * packing.operand.size // _CACHE_LINE, 1)
+        self._share, self._left = Var(ceil_div(as_value(lines), tiles)), Var(lines)
+        self._offset = Var(0)
+
+    def advance(self) -> None:
+        if self._panels:
+            for _ in loop(self._share.value):
+                for panel in self._panels:
+                    panel.after(self._offset.value).prefetch()
+                self._offset.value += _CACHE_LINE
+
+    def next_tile(self) -> None:
+        self._left.value -= self._share.value
+        self._share.value = minimum(self._share.value, self._left.value)
 
 
 def _row_starts(x: Array, first: Value, count: Value) -> Pointer:
@@ -125,7 +153,7 @@ def _sweep(
     run: Pointer,
     lines: Sequence[Pointer],
     panels: Sequence[Pointer],
-    ahead: Pointer | None,
+    fetcher: _Fetcher,
 ) -> None:
     length, block, step = run[1], packing.block, packing.operand.size
     lines = [each.after(run[0]) for each in lines]
@@ -136,9 +164,7 @@ def _sweep(
         return [Vectors(each.after(at * step), places) for each in panels]
 
     for at in loop(0, length - (block - 1), block):
-        if ahead is not None:
-            for line in range(0, block * step, _CACHE_LINE):
-                ahead.after((run[2] + at) * step + line).prefetch()
+        fetcher.advance()
         totals.sums = packing.accumulate(totals.sums, weights(at), [each + at for each in lines])
     if not isinstance(packing, WordPacking):
         for at in loop(length - length % block, length):

@@ -1,7 +1,7 @@
 """Convolution and pooling with the channels last, where a vector holds channels of one pixel."""
 
 import math
-from operator import add
+from itertools import product
 from typing import cast
 
 import numpy as np
@@ -16,7 +16,22 @@ from kernport_jit.kernels.formulas import Formula, ResultRow
 from kernport_jit.kernels.packing import FloatPacking
 from kernport_jit.kernels.prepared import once, pack, packing_of, panel_offsets
 from kernport_jit.kernels.sources import Packed
-from kernport_jit.language import Array, Value, Var, constant, f32, fma, largest, loop, spans
+from kernport_jit.language import (
+    Array,
+    Operand,
+    Pointer,
+    Span,
+    Value,
+    Var,
+    constant,
+    f32,
+    fma,
+    largest,
+    loop,
+    minimum,
+    spans,
+    where,
+)
 from kernport_jit.runtime.batch import Batch
 
 _WINOGRAD_PIXELS = 150  # With fewer, reading four times the weights takes longer than it saves.
@@ -27,37 +42,73 @@ def slide_row(
     task: Value,
     kind: str,
     x: Array,
+    blank: Array,
     rows: Array,
     columns: Array,
     down: Value,
     across: Value,
+    stride: Value,
+    begin: Value,
+    end: Value,
     weights: Array | None,
     formula: Formula,
     *arrays: Array,
 ) -> None:
     """Each channel on its own. `rows` and `columns` are tables of `_reach`, so nothing is padded.
 
-    `down` and `across` are the dilation. The arrays are (pixels, channels).
+    `down` and `across` are the dilation. From `begin` to `end`, the window is 3 x 3 and meets no
+    side of the image: its weights stay in registers, and `blank` stands for a row above or below.
+    The arrays are (pixels, channels).
     """
     entry, y = divmod(task, rows.shape[0])
     top, first_row, height = (rows.at(y)[word] for word in range(3))
     line = ResultRow.at(formula, arrays, task * columns.shape[0], 0)
-    for index in loop(columns.shape[0]):
+
+    def empty(span: Span) -> Value:
+        return constant(f32.times(span.lanes), _filler(kind))
+
+    def combined(total: Value, pixel: Value, weight: Value | None) -> Value:
+        if weight is not None:
+            return fma(pixel, weight, total)
+        return largest(pixel, total) if kind == "max" else pixel + total
+
+    def weight(row: Operand, column: Operand, span: Span) -> Value | None:
+        return None if weights is None else weights.at(row, column)[span]
+
+    def store(index: Value, span: Span, total: Value, width: Operand) -> None:
+        mean = total / (height * width).to(f32) if kind == "mean_inside" else total
+        line.below(index).store(span, mean)
+
+    for edge in loop(columns.shape[0] - (end - begin)):
+        index = where(edge < begin, edge, edge + (end - begin))
         left, first_column, width = (columns.at(index)[word] for word in range(3))
-        result = line.below(index)
         for span in spans(x.shape[3], unroll=4):
-            total = Var(constant(f32.times(span.lanes), -np.inf if kind == "max" else 0.0))
+            total = Var(empty(span))
             for row in loop(height):
                 for column in loop(width):
                     pixel = x.at(entry, top + row * down, left + column * across)[span]
-                    if weights is not None:
-                        weight = weights.at(first_row + row, first_column + column)[span]
-                        total.value = fma(pixel, weight, total.value)
-                    else:
-                        total.value = (largest if kind == "max" else add)(pixel, total.value)
-            if kind == "mean_inside":
-                total.value /= (height * width).to(f32)
-            result.store(span, total.value)
+                    factor = weight(first_row + row, first_column + column, span)
+                    total.value = combined(total.value, pixel, factor)
+            store(index, span, total.value, width)
+
+    first = columns.at(minimum(begin, columns.shape[0] - 1))[0]
+    starts, gap, step = [], across * x.strides[2], stride * x.strides[2]
+    for tap in range(3):
+        inside = (first_row <= tap) & (first_row + height > tap)
+        start = x.at(entry, top + (tap - first_row) * down).location
+        start = where(inside, start, blank.data.location) + first * x.strides[2]
+        starts.append(Pointer.at(start, x.data.element))
+    for span in spans(where(begin < end, x.shape[3], 0)):
+        factors = [[weight(row, column, span) for column in range(3)] for row in range(3)]
+        for index in loop(end - begin):
+            sums, pixels = [empty(span)] * 3, [each.after(index * step) for each in starts]
+            for r, c in product(range(3), repeat=2):
+                sums[r] = combined(sums[r], pixels[r].after(c * gap)[span], factors[r][c])
+            store(begin + index, span, combined(combined(sums[0], sums[1], None), sums[2], None), 3)
+
+
+def _filler(kind: str) -> float:
+    return -np.inf if kind == "max" else 0.0
 
 
 def conv2d(
@@ -155,8 +206,15 @@ def _slide(
     finish: Finish,
 ) -> None:
     entries, height, _, channels = finish.out.shape
-    tables = (_reach(x, window, finish.out, axis) for axis in (0, 1))
-    arguments = kind, dense_rows(batch, x), *tables, *window.dilation, weights
+    rows, columns = (_reach(x, window, finish.out, axis) for axis in (0, 1))
+    inner = np.flatnonzero((columns[:, 2] == 3) & (window.size == (3, 3))).tolist() or [0, -1]
+    if not x.flags.c_contiguous:
+        copy(batch, x, x := batch.temporary(x.shape, x.dtype))
+    blank, steps = (
+        np.full(x.shape[2:], _filler(kind), x.dtype),
+        (*window.dilation, window.stride[1]),
+    )
+    arguments = kind, x, blank, rows, columns, *steps, inner[0], inner[-1] + 1, weights
     cost = finish.out.size * (math.prod(window.size) + 4) * 0.04
     flat = finish.view(lambda each: each.reshape(-1, channels))
     flat.launch(batch, slide_row, entries * height, cost, *arguments)

@@ -45,20 +45,21 @@ class Source(ABC):
     def panels(self, first: Value, steps: Value) -> list[Pointer]:
         """Where each panel's step 0 would be, once so many steps from the first can be read."""
 
-    def ahead(self, panel: Value) -> Pointer | None:
-        """A panel of this strip or a later one, if it is worth fetching early."""
-        return None
+    def in_memory(self) -> list[Pointer]:
+        """The panels, if they exist before they are asked for, and so can be fetched early."""
+        return []
 
 
 class Packed(Source):
     """Panels, each at its offset in bytes. They may so belong to several matrices."""
 
     def panels(self, first: Value, steps: Value) -> list[Pointer]:
-        return [self.ahead(index) for index in range(self.count)]
+        return self.in_memory()
 
-    def ahead(self, panel: Operand) -> Pointer:
-        index = minimum(self.first_panel + panel, self.offsets.shape[0] - 1)
-        return self.start.after(self.offsets.data[index])
+    def in_memory(self) -> list[Pointer]:
+        last = self.offsets.shape[0] - 1
+        indices = (minimum(self.first_panel + index, last) for index in range(self.count))
+        return [self.start.after(self.offsets.data[index]) for index in indices]
 
 
 class _Plain(Source):
