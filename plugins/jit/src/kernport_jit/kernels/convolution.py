@@ -55,7 +55,7 @@ def conv2d(
         copy(batch, weight, weight := batch.temporary(weight.shape, weight.dtype))
     filters = weight.reshape(len(weight), -1)
     if winograd.suits(
-        window, groups, min(weight.shape[:2]), finish.out.shape[2:], _WINOGRAD_PIXELS
+        window, groups, min(weight.shape[:2]), finish.out[:, 0].shape, _WINOGRAD_PIXELS
     ):
         _by_winograd(batch, x, filters, window, finish)
         return

@@ -3,6 +3,7 @@
 A row of activations is a list of runs, each contiguous, so that a window of an image is one too.
 """
 
+import math
 from collections.abc import Sequence
 from itertools import product
 from typing import NamedTuple
@@ -59,6 +60,7 @@ def multiply_direct(
     runs: Array,
     w: Stored,
     offsets: Array,
+    entries: Value,
     band_rows: Value,
     formula: Formula,
     *arrays: Array,
@@ -69,9 +71,9 @@ def multiply_direct(
 
     def place(task: Value) -> tuple[Value, Value, Value]:
         rest, strip = divmod(task, ceil_div(columns, width))
-        return *divmod(rest, ceil_div(rows, band_rows)), strip
+        return *divmod(rest, entries), strip
 
-    entry, band, strip = place(task)
+    band, entry, strip = place(task)
     first, count = entry * rows + band * band_rows, minimum(rows - band * band_rows, band_rows)
     result = ResultRow.at(formula, arrays, first, strip * width)
     source = plan.source(packing, tile.panels, w, entry, strip, offsets)
@@ -81,7 +83,7 @@ def multiply_direct(
     for turn in loop(runs.shape[0]):
         panels = source.panels(runs.at(turn)[2], runs.at(turn)[1])
         row, is_last = Var(0), turn == runs.shape[0] - 1
-        next_entry, _, next_strip = place(task + is_last.to(i64))
+        _, next_entry, next_strip = place(task + is_last.to(i64))
         coming = plan.source(packing, tile.panels, w, next_entry, next_strip, offsets)
         next_step = runs.at(where(is_last, 0, turn + 1))[2]
         fetcher = _Fetcher(packing, coming.in_memory(), next_step, ceil_div(count, tile.rows))
@@ -194,14 +196,17 @@ def multiply(
     panels = -(-columns // packing.lanes)
     tile = min((packing.tile, *batch.isa.direct_tiles), key=lambda t: _time(t, rows, panels))
     runs = _runs(taps, x.shape[-1], x.itemsize, steps_in_pass(packing, tile.panels))
-    products = (rows + 8) * finish.out.size / rows * (len(taps) * x.shape[-1] + 8) * packing.depth
+    inputs = len(taps) * x.shape[-1]
+    products = (rows + 8) * finish.out.size / rows * (inputs + 8) * packing.depth
     cost = products / packing.products_per_nanosecond
 
-    strips = finish.out.size // (rows * columns) * -(-panels // tile.panels)
+    strips = math.prod(stack) * -(-panels // tile.panels)
     bands = -(-min(_TASKS_PER_THREAD * kp.get_threads(), int(cost) // 4000 + 1) // strips)
+    if 2 * rows * (inputs + columns) >= inputs * columns:
+        bands += -bands % kp.get_threads()  # Each thread then keeps its rows from layer to layer.
     most = min(max(-(-rows // bands), 4 * tile.rows), _MAX_ROWS - _MAX_ROWS % tile.rows)
-    band = even_share(rows, most, tile.rows)
-    arguments = _Plan(packing, tile, source), x, runs, w, offsets, band
+    band = even_share(rows, most, tile.rows if most > 8 * tile.rows else _LAST_ROWS)
+    arguments = _Plan(packing, tile, source), x, runs, w, offsets, math.prod(stack), band
     finish = finish.view(lambda each: each)
     finish.launch(batch, multiply_direct, strips * -(-rows // band), cost, *arguments)
 

@@ -126,7 +126,7 @@ def conv2d(
         taps = filters.prepared("taps", lambda: kp.dequantize(filters).T.copy())
         _slide(batch, "sum", x, window, taps.reshape(*window.size, outputs), finish)
     elif winograd.suits(
-        window, groups, min(channels, outputs), finish.out.shape[1:3], _WINOGRAD_PIXELS
+        window, groups, min(channels, outputs), finish.out.shape[:3], _WINOGRAD_PIXELS
     ):
         transformed = once(
             batch,

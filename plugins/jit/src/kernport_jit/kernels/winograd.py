@@ -3,6 +3,7 @@
 The matrices are those for the points 0, 1, -1, 2, -2 and infinity (Lavin and Gray, 2015).
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -147,9 +148,9 @@ def _corner(tile: Value, down: Value, across: Value) -> tuple[Value, Value, Valu
 
 
 def suits(window: kp.Window, groups: int, channels: int, pixels: Sequence[int], least: int) -> bool:
-    """With few channels, or under `least` pixels, the transforms cost more than they save."""
+    """With few channels, or under `least` pixels in a batch, the transforms cost more than they save."""
     plain = (window.size, window.stride, window.dilation, groups) == ((3, 3), (1, 1), (1, 1), 1)
-    return plain and channels >= 16 and min(pixels) >= 8 and pixels[0] * pixels[1] >= least
+    return plain and channels >= 16 and min(pixels[1:]) >= 6 and math.prod(pixels) >= least
 
 
 def prepare(batch: Batch, packing: FloatPacking, w: kp.Array, channels_last: bool) -> kp.Array:
