@@ -83,6 +83,7 @@ AVX512 = replace(
     integer_tile=Tile(4, 3),
     streams=8,
     few_rows=8,
+    worth_sharing=12_000,
 )
 AVX512_VNNI = replace(AVX512, name="avx512vnni", features=(*AVX512.features, "+avx512vnni"))
 AVX512_BF16 = replace(

@@ -54,6 +54,8 @@ class Isa:
     few_rows: int = 4
     #: Queries whose sums fit the registers together in decoding.
     queries_together: int = 4
+    #: The least cost of a call for which workers are woken. Costs are stated for 8 lanes.
+    worth_sharing: int = 5_000
     #: Turns of `relax` in about a tenth of a millisecond.
     spins: int = 100_000
 

@@ -147,7 +147,8 @@ class Rows(Lines):
         lanes, start, missed = 2 * target().lanes, Var(0), Var(as_value(0) == 0)
         for _ in loop_while(lambda: missed.value & (start.value + lanes <= self.count)):
             missed.value = ~any_lane(holds(Place(as_value(0), Span(start.value, lanes))))
-            start.value += where(missed.value, lanes, 0)
+            start.value += lanes  # Whatever the test says, or each load would wait for it.
+        start.value -= where(missed.value, 0, lanes)
         found = holds(Place(as_value(0), Span.before(self.count, start.value, lanes)))
         place = reduce(minimum, where(found, lane_numbers(lanes, f32), np.inf))
         return lambda _: place + start.value.to(f32)

@@ -148,7 +148,7 @@ def _corner(tile: Value, down: Value, across: Value) -> tuple[Value, Value, Valu
 
 
 def suits(window: kp.Window, groups: int, channels: int, pixels: Sequence[int], least: int) -> bool:
-    """With few channels, or under `least` pixels in a batch, the transforms cost more than they save."""
+    """With few channels, or under `least` pixels in a batch, the transforms do not pay."""
     plain = (window.size, window.stride, window.dilation, groups) == ((3, 3), (1, 1), (1, 1), 1)
     return plain and channels >= 16 and min(pixels[1:]) >= 6 and math.prod(pixels) >= least
 

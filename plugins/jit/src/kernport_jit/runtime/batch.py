@@ -18,7 +18,6 @@ from kernport_jit.runtime.scheduler import Launch
 
 # Costs are rough nanoseconds on one core. They steer scheduling, and never change a result.
 _GRAIN = 1_500  # Less than this is not worth handing to a worker that is awake.
-_WORTH_WAKING = 5_000
 _SLICE = 250_000_000  # Python gets to handle Ctrl-C this often.
 
 capturing: ContextVar["Batch | None"] = ContextVar("capturing", default=None)
@@ -118,7 +117,7 @@ class Batch(kp.Recording):
 
     def replay(self) -> None:
         for piece in self.slices:
-            threads = kp.get_threads() if piece.cost >= _WORTH_WAKING else 1
+            threads = kp.get_threads() if piece.cost >= self.isa.worth_sharing else 1
             piece.check(self.library.run(piece.words, threads))
 
     def fingerprinter(self) -> Callable[[tuple[Any, ...]], Hashable]:
@@ -134,4 +133,4 @@ class Batch(kp.Recording):
         ):
             return None
         kept = self._kept, [x for x in launched if not moved.moves(x)]
-        return moved.replayer(self.library, piece.cost >= _WORTH_WAKING, piece.check, kept)
+        return moved.replayer(self.library, piece.cost >= self.isa.worth_sharing, piece.check, kept)
