@@ -89,9 +89,12 @@ class Trial:
         """Whole processes that load the model and read 32 tokens."""
         ours = [sys.executable, "-c", FIRST_TOKEN, self.file]
         theirs = _whole_process(self._command("bench", "-p", 32, "-n", 0, "-r", 1, "--no-warmup"))
-        warm = _whole_process(ours, KERNPORT_THREADS=str(self.threads))
-        with TemporaryDirectory() as empty:
-            cold = _whole_process(ours, KERNPORT_THREADS=str(self.threads), KERNPORT_CACHE=empty)
+        with TemporaryDirectory() as bytecode, TemporaryDirectory() as empty:
+            # An installed package has its bytecode, whatever this shell says about writing that.
+            variables = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": bytecode}
+            variables["KERNPORT_THREADS"] = str(self.threads)
+            _, warm = (_whole_process(ours, **variables) for _ in range(2))
+            cold = _whole_process(ours, KERNPORT_CACHE=empty, **variables)
         return {
             "seconds, warm kernel cache": (warm[0], theirs[0]),
             "seconds, empty kernel cache": (cold[0], theirs[0]),

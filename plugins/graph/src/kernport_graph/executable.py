@@ -15,6 +15,7 @@ from kernport_graph.binding import Binder, Constants, dense, home_of, symbols_of
 from kernport_graph.graph import Buffer, Graph, Tensor, buffers, reads, writes
 from kernport_graph.labels import naming
 from kernport_graph.memory import plan_memory
+from kernport_graph.results import Results
 from kernport_graph.sizes import Size, Symbol, Values, same
 from kernport_graph.stretches import Step, Stretch, cut
 
@@ -75,6 +76,7 @@ class Executable:
         self._fits: dict[tuple[int, ...], _Fit] = {}
         self._stretches: list[Stretch] = []
         self._scratch: Scratch = {}
+        self._results = Results()
         self.follow(arrays)
 
     @cached_property
@@ -120,7 +122,7 @@ class Executable:
         for index, buffer in self._lent_inputs:
             lent[buffer] = dense(arrays[index])
         for buffer in self._lent_results:
-            lent[buffer] = kp.HOST.allocate(sizes.of(buffer.nbytes))
+            lent[buffer] = self._results.allocate(buffer, sizes.of(buffer.nbytes))
         try:
             for step in steps:
                 step(lent)
