@@ -15,7 +15,6 @@ from kernport_jit.language import (
     i16,
     i32,
     intrinsic,
-    pin,
     u16,
     zeros,
 )
@@ -93,18 +92,5 @@ class PairPacking(WordPacking):
     def values(self, row: Pointer, span: Span) -> Value:
         return row.view(u16)[span]
 
-    def accumulate(
-        self, totals: Sums, panels: Sequence[Sequence[Value]], records: Sequence[Pointer]
-    ) -> Sums:
-        for index in range(self.block):
-            weights = [panel[index] for panel in panels]
-            totals = [
-                [
-                    pin(intrinsic(_DPBF16PS, total.type, total, w, x))
-                    for w, total in zip(weights, row, strict=True)
-                ]
-                for x, row in zip(
-                    (each[index].repeat(self.lanes) for each in records), totals, strict=True
-                )
-            ]
-        return totals
+    def step(self, sums: Value, weights: Value, activations: Value) -> Value:
+        return intrinsic(_DPBF16PS, sums.type, sums, weights, activations.view(i32))

@@ -5,8 +5,9 @@ the rows. Activations are cut into the same blocks, each stored as a record.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import NamedTuple
 
 from kernport_jit.kernels.dot import Dot
@@ -29,6 +30,7 @@ from kernport_jit.language import (
     i32,
     loop,
     maximum,
+    pin,
     reduce,
     round_to_int,
     spans,
@@ -184,10 +186,21 @@ class FloatPacking(Packing):
     def accumulate(
         self, totals: Sums, panels: Sequence[Sequence[Value]], records: Sequence[Pointer]
     ) -> Sums:
+        rows = [self.spreads(record) for record in records]
         for index in range(self.block):
-            column = [record.view(f32) + index for record in records]
-            totals = add_outer_product(totals, column, [panel[index] for panel in panels])
+            weights = [panel[index] for panel in panels]
+            totals = [
+                [pin(self.step(total, w, x)) for w, total in zip(weights, row, strict=True)]
+                for x, row in zip(map(next, rows), totals, strict=True)
+            ]
         return totals
+
+    def spreads(self, record: Pointer) -> Iterator[Value]:
+        """Each step's activation in every lane, loaded only when it is asked for."""
+        return (record.view(f32)[index].repeat(self.lanes) for index in count())
+
+    def step(self, sums: Value, weights: Value, activations: Value) -> Value:
+        return fma(weights, activations, sums)
 
 
 @dataclass(frozen=True)
