@@ -24,7 +24,7 @@ class Results:
         free = [block for block, user in blocks if user() is None and block.size == nbytes]
         block = free[0] if free else kp.HOST.allocate(nbytes)
         # Views keep this array alive, where NumPy would skip a plain view of the block.
-        lent = np.frombuffer(memoryview(block), np.uint8)
+        lent = np.frombuffer(block.data, np.uint8)
         held = [each for each in blocks if each[1]() is not None]
         self._blocks[result] = [*held, (block, weakref.ref(lent))][-_GENERATIONS:]
         return lent
