@@ -103,6 +103,7 @@ def test_kernels_can_be_imported_without_llvm():
     code = """
         import sys
         sys.modules["llvmlite"] = None
-        print(kp.add(np.float32([1]), 2), kp.backends()[-2].reason)
+        reasons = {backend.name: backend.reason for backend in kp.backends()}
+        print(kp.add(np.float32([1]), 2), reasons["portable"])
     """
     assert python(code).stdout.startswith("[3.] llvmlite is not installed")
