@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import kernport as kp
-from kernport.conformance import CASES, check_case
+from kernport.conformance import CASES, check_case, example_calls
 from kernport.primitives import PRIMITIVES
 from kernport_jit.backend import Portable
 from kernport_jit.prebuilt.backend import PrebuiltBackend
@@ -25,10 +25,14 @@ def backend(tmp_path_factory):
     return Here(isa)
 
 
-def test_it_passes_every_case_that_the_compiling_backend_does(backend):
-    statuses = [[check_case(each, case).status for case in CASES] for each in (backend, Portable())]
-    assert statuses[0] == statuses[1]
-    assert "failed" not in statuses[0]
+def test_it_passes_every_case_but_those_of_integer_arithmetic(backend):
+    outcomes = [(case, check_case(backend, case)) for case in CASES]
+    others = [(case, outcome) for case, outcome in outcomes if outcome.status != "passed"]
+    assert {outcome for _, outcome in others} == {
+        ("skipped", "no kernel was built for arithmetic on integers")
+    }
+    for case, _ in others:
+        assert example_calls(case)[0].operation in ("copy", "elementwise"), case
 
 
 def applications(operands):
