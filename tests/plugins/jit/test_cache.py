@@ -75,3 +75,25 @@ def test_an_edit_to_a_kernel_s_helper_is_noticed(tmp_path):
     for number in 1, 22:
         (package / "helper.py").write_text(f"NUMBER = {number}")
         assert python(code, cwd=tmp_path, KERNPORT_CACHE=tmp_path).stdout == f"{number}\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it relies on where Linux puts a new mapping")
+def test_a_kernel_loads_when_the_free_pages_lie_gigabytes_apart():
+    code = """
+        import mmap
+
+        def reserve(size):
+            return np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE, mmap.PROT_READ), "u1")
+
+        kept, x = [], kp.exp(np.ones(5, np.float32))
+        for holes, function in enumerate([kp.sin, kp.cos, kp.tanh], 1):
+            near, gap = [reserve(mmap.PAGESIZE) for _ in range(holes)], reserve(8 << 30)
+            kept.append(gap)
+            for size in 1 << 20, mmap.PAGESIZE:
+                while (filler := reserve(size)).ctypes.data > gap.ctypes.data:
+                    kept.append(filler)
+            del near, filler
+            x = function(x)
+        print(np.allclose(x, np.tanh(np.cos(np.sin(np.e)))))
+    """
+    assert python(code).stdout == "True\n"

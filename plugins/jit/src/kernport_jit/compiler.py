@@ -1,5 +1,6 @@
 """LLVM: compiles a body to object code for any instruction set, and links it into this process."""
 
+import sys
 from collections.abc import Mapping
 from functools import cache
 from itertools import count
@@ -86,4 +87,6 @@ def _linker() -> Any:
     """With a warm cache only this runs, and the other targets' pages are never read."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.create_lljit_compiler()
+    # JITLink keeps an object in one piece. The older linker maps each section on its own, and
+    # aborts the process if two land over 2 GiB apart. JITLink is the less tried on Windows.
+    return llvm.create_lljit_compiler(use_jit_link=sys.platform != "win32")
