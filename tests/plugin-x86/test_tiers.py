@@ -75,7 +75,7 @@ def test_products_compile_to_the_tier_s_own_instructions(tier, format):
         kp.Weights(format, (8, 256), bytes(8 * kp.FORMATS[format].row_bytes(256))),
         replace(tier, triple="x86_64-linux-gnu"),
     )
-    for rows in 1, 20:
+    for rows in 1, 40:
         text = assembly_of(X86(tier), kp.linear, np.ones((rows, 256), np.float32), w)
         assert re.search(rf"{wanted}\t.*{register}", text)
         assert "call" not in text.replace("callq\t*", "")

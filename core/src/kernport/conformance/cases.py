@@ -163,7 +163,7 @@ def _along_axes() -> Iterator[Case]:
 
 def _formats() -> Iterator[Case]:
     for format in MORE_FORMATS:
-        for rows in 1, 19:
+        for rows in 1, 35:
             yield Case("linear", floats(rows, 1280), weights(37, 1280, format))
         yield Case(
             "gather_rows", weights(5, 512, format), given([4, 0], "int32"), tolerance=FULL_PRECISION
@@ -174,7 +174,7 @@ def _formats() -> Iterator[Case]:
 
 
 def _fused_linear() -> Iterator[Case]:
-    for rows in 1, 21:
+    for rows in 1, 35:
         x, bias, residual = floats(rows, 96), floats(45), floats(rows, 45)
         for w in weights(45, 96, "q4_0"), floats(45, 96):
             yield Case("linear", x, w, bias, "relu", residual)

@@ -35,10 +35,10 @@ _FIRST = as_words(np.zeros(_STREAMED_TILES, np.int32))
 
 def linear(batch: Batch, x: kp.Array, w: kp.Array | kp.Weights, finish: Finish) -> None:
     x, finish = (x, finish) if x.ndim > 1 else (x[None], finish.view(lambda each: each[None]))
-    if not isinstance(w, kp.Weights):
-        multiply(batch, x, w, finish)
-    else:
+    if isinstance(w, kp.Weights):
         _by_weights(batch, x, [w], finish)
+    else:
+        multiply(batch, x, w, finish)
 
 
 def shared_linear(batch: Batch, x: kp.Array, weights: Sequence[kp.Weights], out: kp.Array) -> None:
