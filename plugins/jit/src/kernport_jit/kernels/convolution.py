@@ -8,7 +8,7 @@ import numpy as np
 import kernport as kp
 from kernport_jit.kernel import Kernel
 from kernport_jit.kernels import direct, linear, phases, winograd
-from kernport_jit.kernels.elementwise import copy
+from kernport_jit.kernels.elementwise import contiguous, copy
 from kernport_jit.kernels.finish import Finish
 from kernport_jit.kernels.formulas import Formula, ResultRow
 from kernport_jit.kernels.sources import AlongOutputs
@@ -51,9 +51,7 @@ def slide_plane(
 def conv2d(
     batch: Batch, x: kp.Array, weight: kp.Array, window: kp.Window, groups: int, finish: Finish
 ) -> None:
-    if not weight.flags.c_contiguous:
-        copy(batch, weight, weight := batch.temporary(weight.shape, weight.dtype))
-    filters = weight.reshape(len(weight), -1)
+    filters = contiguous(batch, weight).reshape(len(weight), -1)
     if winograd.suits(
         window, groups, min(weight.shape[:2]), finish.out[:, 0].shape, _WINOGRAD_PIXELS
     ):

@@ -17,7 +17,7 @@ from kernport_jit.kernels.finish import Finish
 from kernport_jit.kernels.formulas import Formula, ResultRow
 from kernport_jit.kernels.packing import FloatPacking
 from kernport_jit.kernels.sources import Source, steps_in_pass
-from kernport_jit.kernels.tiles import Accumulators, Tile, add_outer_product, even_share
+from kernport_jit.kernels.tiles import CACHE_LINE, Accumulators, Tile, add_outer_product, even_share
 from kernport_jit.kernels.unpacked import Vectors
 from kernport_jit.kernels.words import WordPacking, encode_words
 from kernport_jit.language import (
@@ -43,7 +43,6 @@ from kernport_jit.runtime.batch import Batch
 _MAX_ROWS = 512
 _LAST_ROWS = 2  # The tile for what is left when the tall ones no longer fit.
 _TASKS_PER_THREAD = 4
-_CACHE_LINE = 64
 
 
 class _Plan(NamedTuple):
@@ -121,7 +120,7 @@ class _Fetcher:
         self, packing: FloatPacking, panels: Sequence[Pointer], first: Value, tiles: Value
     ) -> None:
         self._panels = [each.after(first * packing.operand.size) for each in panels]
-        lines = max(packing.block * packing.operand.size // _CACHE_LINE, 1)
+        lines = max(packing.block * packing.operand.size // CACHE_LINE, 1)
         self._share, self._left = Var(ceil_div(as_value(lines), tiles)), Var(lines)
         self._offset = Var(0)
 
@@ -130,7 +129,7 @@ class _Fetcher:
             for _ in loop(self._share.value):
                 for panel in self._panels:
                     panel.after(self._offset.value).prefetch()
-                self._offset.value += _CACHE_LINE
+                self._offset.value += CACHE_LINE
 
     def next_tile(self) -> None:
         self._left.value -= self._share.value

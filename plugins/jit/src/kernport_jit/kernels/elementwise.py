@@ -123,6 +123,13 @@ def copy(batch: Batch, x: kp.Array, out: kp.Array) -> None:
     elementwise(batch, IDENTITY, *as_bits(x, out))
 
 
+def contiguous(batch: Batch, x: kp.Array) -> kp.Array:
+    """The array itself if it is C-contiguous, or else a copy that is."""
+    if not x.flags.c_contiguous:
+        copy(batch, x, x := batch.temporary(x.shape, x.dtype))
+    return x
+
+
 def has_dense_rows(x: kp.Array) -> bool:
     return bool(x.strides[-1] == x.itemsize or x.shape[-1] == 1)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 import kernport as kp
 from kernport_jit.kernels import direct, products
-from kernport_jit.kernels.elementwise import copy, dense_rows, has_dense_rows
+from kernport_jit.kernels.elementwise import contiguous, dense_rows, has_dense_rows
 from kernport_jit.kernels.experts import into_tiles
 from kernport_jit.kernels.finish import Finish
 from kernport_jit.kernels.formats import FORMATS
@@ -170,8 +170,8 @@ def _word_packing(batch: Batch, x: kp.Array, weights: object) -> WordPacking | N
 
 
 def _as_matrix(batch: Batch, x: kp.Array) -> kp.Array:
-    if sum(size > 1 for size in x.shape[:-1]) > 1 and not x.flags.c_contiguous:
-        copy(batch, x, x := batch.temporary(x.shape, x.dtype))
+    if sum(size > 1 for size in x.shape[:-1]) > 1:
+        x = contiguous(batch, x)
     return x.reshape(-1, x.shape[-1])
 
 

@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 import kernport as kp
 from kernport_jit.kernel import Kernel
 from kernport_jit.kernels import direct, winograd
-from kernport_jit.kernels.elementwise import copy, dense_rows
+from kernport_jit.kernels.elementwise import contiguous, copy, dense_rows
 from kernport_jit.kernels.finish import Finish
 from kernport_jit.kernels.formulas import Formula, ResultRow
 from kernport_jit.kernels.packing import FloatPacking
@@ -121,7 +121,7 @@ def conv2d(
 ) -> None:
     (outputs, inputs), channels = filters.shape, x.shape[3]
     packing = cast(FloatPacking, packing_of(batch, filters))
-    finish = finish._replace(operands=tuple(_merging(batch, each) for each in finish.operands))
+    finish = finish._replace(operands=tuple(contiguous(batch, each) for each in finish.operands))
     if groups == channels == outputs:
         taps = filters.prepared("taps", lambda: kp.dequantize(filters).T.copy())
         _slide(batch, "sum", x, window, taps.reshape(*window.size, outputs), finish)
@@ -136,25 +136,21 @@ def conv2d(
         )
         winograd.convolve(batch, dense_rows(batch, x), transformed, window, finish)
     else:
-        matrices = filters.data.reshape(groups, outputs // groups, -1)
+        split = groups, outputs // groups
         w = once(
-            batch, filters, (packing, groups), lambda now: pack(now, packing, matrices, inputs)
+            batch,
+            filters,
+            (packing, groups),
+            lambda now: pack(now, packing, filters.data.reshape(*split, -1), inputs),
         )
         rows, offsets = _windows(batch, x, window, groups)
-        finish = finish.view(lambda each: each.reshape(-1, *matrices.shape[:2]).swapaxes(0, 1))
+        finish = finish.view(lambda each: each.reshape(-1, *split).swapaxes(0, 1))
         direct.multiply(batch, packing, Packed, rows, w, panel_offsets(w), finish, offsets)
 
 
 def pool2d(batch: Batch, kind: str, x: kp.Array, window: kp.Window, out: kp.Array) -> None:
     finish = Finish(out).scale(1 / math.prod(window.size) if kind == "mean" else 1)
     _slide(batch, kind, x, window, None, finish)
-
-
-def _merging(batch: Batch, operand: kp.Array) -> kp.Array:
-    """A bias or a residual whose pixels can become one axis."""
-    if operand.ndim > 1 and not operand.flags.c_contiguous:
-        copy(batch, operand, operand := batch.temporary(operand.shape, operand.dtype))
-    return operand
 
 
 def _windows(
@@ -208,8 +204,7 @@ def _slide(
     entries, height, _, channels = finish.out.shape
     rows, columns = (_reach(x, window, finish.out, axis) for axis in (0, 1))
     inner = np.flatnonzero((columns[:, 2] == 3) & (window.size == (3, 3))).tolist() or [0, -1]
-    if not x.flags.c_contiguous:
-        copy(batch, x, x := batch.temporary(x.shape, x.dtype))
+    x = contiguous(batch, x)
     blank, steps = (
         np.full(x.shape[2:], _filler(kind), x.dtype),
         (*window.dilation, window.stride[1]),

@@ -8,7 +8,7 @@ from kernport_jit.kernel import Kernel
 from kernport_jit.kernels.formulas import Formula, ResultRow
 from kernport_jit.kernels.indices import read_index
 from kernport_jit.kernels.packing import Packing
-from kernport_jit.kernels.tiles import Accumulators, Tile, dot_rows
+from kernport_jit.kernels.tiles import CACHE_LINE, Accumulators, Tile, dot_rows
 from kernport_jit.kernels.unpacked import Unpacked
 from kernport_jit.language import (
     Array,
@@ -31,7 +31,6 @@ from kernport_jit.language import (
 
 _MAX_COLUMNS = 64
 _MAX_RESULTS = 32768  # Enough rows to repay unpacking, and few enough to stay in the second cache.
-_CACHE_LINE = 64
 
 
 def max_strips(packing: Packing) -> int:
@@ -89,7 +88,7 @@ def multiply_streaming(
     step_bytes = packing.panel_bytes(256) * packing.block * packing.blocks_read // 256
     for step in loop(x.shape[1] // packing.blocks_read):
         for stream, total in zip(streams, totals, strict=True):
-            for line in range(0, step_bytes, _CACHE_LINE):
+            for line in range(0, step_bytes, CACHE_LINE):
                 (stream + (step * step_bytes + target().prefetch_bytes + line)).prefetch()
             for at, (vectors, offset) in enumerate(packing.read(stream, step)):
                 records = packing.records(x.at(index), step * packing.blocks_read + at, tile.rows)
@@ -150,7 +149,7 @@ def multiply_tiled(
                 with when(first_block == 0):
                     for span in whole_spans(tile.rows * width, tile.panels, lanes):
                         totals[span] = 0.0
-                for line in loop(0, blocks * x.strides[-3], _CACHE_LINE):
+                for line in loop(0, blocks * x.strides[-3], CACHE_LINE):
                     (activations + (start + x.strides[-4] + line)).prefetch()
                 packing.sweep(weights, activations + start, blocks, totals)
                 if unpacked.has_offsets:

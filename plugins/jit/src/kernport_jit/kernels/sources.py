@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 
 from kernport_jit.kernels.packing import FloatPacking
+from kernport_jit.kernels.tiles import CACHE_LINE
 from kernport_jit.language import (
     Array,
     Operand,
@@ -19,7 +20,6 @@ from kernport_jit.language import (
 
 _PASS_BYTES = 256 << 10  # Every tile of a band reads these weights, from the second cache.
 _ROWS_AHEAD = 12  # The pieces are too short and far apart for the processor to foresee.
-_CACHE_LINE = 64
 
 
 def steps_in_pass(packing: FloatPacking, panels: int) -> int:
@@ -114,7 +114,7 @@ class AlongOutputs(_Plain):
         for step in loop(whole):
             for index in range(depth):
                 later = row((first + step + _ROWS_AHEAD) * depth + index)
-                for line in range(0, width * start.element.size + 1, _CACHE_LINE):
+                for line in range(0, width * start.element.size + 1, CACHE_LINE):
                     later.after(line).prefetch()
             for panel in range(self.count):
                 move(step, panel, [Span(panel * lanes, lanes)] * depth)

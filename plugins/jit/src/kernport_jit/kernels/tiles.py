@@ -6,6 +6,8 @@ from typing import NamedTuple, TypeAlias
 
 from kernport_jit.language import Pointer, Span, Value, Var, fma, spans, target, zeros
 
+CACHE_LINE = 64
+
 #: One vector for each row of activations and each panel of weights.
 Sums: TypeAlias = list[list[Value]]
 
