@@ -1,0 +1,7 @@
+"""A module for each group of operators. Importing this package finds them all."""
+
+from importlib import import_module
+from pkgutil import iter_modules
+
+for module in iter_modules(__path__):
+    import_module(f"{__name__}.{module.name}")
