@@ -1,5 +1,4 @@
 import ctypes
-import platform
 import sys
 from types import SimpleNamespace
 
@@ -27,7 +26,7 @@ def backend_on(monkeypatch):
 
     def detect(system, machine="aarch64", **functions):
         with monkeypatch.context() as patch:
-            patch.setattr(platform, "machine", lambda: machine)
+            patch.setattr("kernport_arm.plugin.process_architecture", lambda: machine)
             patch.setattr(sys, "platform", system)
             patch.setattr(ctypes, "CDLL", lambda name: SimpleNamespace(**functions))
             backend = Arm()
@@ -96,8 +95,18 @@ def test_macos_is_asked_by_sysctl(backend_on, answers, tier):
     assert backend_on("darwin", "arm64", sysctlbyname=sysctlbyname) == tier
 
 
-def test_windows_gets_neon(backend_on):
-    assert backend_on("win32", "ARM64") == "neon"
+@pytest.mark.parametrize(
+    ("present", "tier"),
+    [
+        ({19, 29, 34}, "neon"),
+        ({67}, "fp16"),
+        ({43}, "dotprod"),
+        ({43, 67, 66}, "i8mm"),
+        ({43, 46, 47, 57}, "i8mm"),  # SVE, whose length is unknown
+    ],
+)
+def test_windows_is_asked_for_each_feature(backend_on, present, tier):
+    assert backend_on("win32", "arm64", IsProcessorFeaturePresent=present.__contains__) == tier
 
 
 def test_fp16_can_be_required_only_with_half_arithmetic():
@@ -109,9 +118,9 @@ def test_fp16_can_be_required_only_with_half_arithmetic():
 
 def test_another_architecture_is_declined_without_llvm():
     code = """
-        import platform, sys
-        from kernport_arm.plugin import Arm
-        platform.machine = lambda: "armv7l"
-        print(Arm().reason, set(Arm().features), "llvmlite" in sys.modules)
+        import sys
+        from kernport_arm import plugin
+        plugin.process_architecture = lambda: "armv7l"
+        print(plugin.Arm().reason, set(plugin.Arm().features), "llvmlite" in sys.modules)
     """
     assert python(code).stdout == "it needs 64-bit Arm, and this is armv7l set() False\n"

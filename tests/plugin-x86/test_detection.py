@@ -42,8 +42,8 @@ def test_a_processor_without_avx2_is_declined():
 
 def test_another_architecture_is_declined_without_llvm():
     code = """
-        import platform, sys
-        platform.machine = lambda: "s390x"
+        import sys, kernport_x86.plugin
+        kernport_x86.plugin.process_architecture = lambda: "s390x"
         print(*(b.reason for b in kp.backends() if b.name == "x86"), "llvmlite" in sys.modules)
     """
     assert python(code).stdout == "it needs 64-bit x86, and this is s390x False\n"

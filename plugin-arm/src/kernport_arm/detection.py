@@ -36,12 +36,17 @@ _SYSCTLS = {
     "i8mm": b"hw.optional.arm.FEAT_I8MM",
 }
 
+# From winnt.h: PF_ARM_V82_DP_INSTRUCTIONS_AVAILABLE and its like.
+_PF_DP, _PF_SVE_I8MM, _PF_I8MM, _PF_FP16 = 43, 57, 66, 67
+
 
 def features() -> set[str]:
     """With SVE comes its length, as "sve256". Systems that are not asked all promise NEON."""
     system: str = sys.platform
     if system in ("linux", "android"):
         return _on_linux(ctypes.CDLL(None))
+    if system == "win32":
+        return _on_windows(ctypes.CDLL("kernel32"))
     return _on_macos(ctypes.CDLL(None)) if system == "darwin" else {"neon"}
 
 
@@ -80,3 +85,15 @@ def _on_macos(libc: ctypes.CDLL) -> set[str]:
         return libc.sysctlbyname(name, *where, None, ctypes.c_size_t(0)) == 0 and answer.value != 0
 
     return {"neon", *(feature for feature, name in _SYSCTLS.items() if holds(name))}
+
+
+def _on_windows(kernel32: ctypes.CDLL) -> set[str]:
+    """Windows denies whatever it is too old to know of, and does not tell SVE's length."""
+    present = kernel32.IsProcessorFeaturePresent
+    answers = {
+        # Windows has known of the dot product for longer. Its cores with that all have halves too.
+        "fullfp16": present(_PF_FP16) or present(_PF_DP),
+        "dotprod": present(_PF_DP),
+        "i8mm": present(_PF_I8MM) or present(_PF_SVE_I8MM),
+    }
+    return {"neon", *(feature for feature, answer in answers.items() if answer)}

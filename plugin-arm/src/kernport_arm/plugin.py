@@ -1,6 +1,5 @@
 """Chooses the tier that this machine can run."""
 
-import platform
 import sys
 
 import kernport as kp
@@ -8,6 +7,7 @@ from kernport_arm import detection
 from kernport_arm.tiers import LADDER, TIERS, Tier
 from kernport_jit import CpuBackend
 from kernport_jit.backend import require_llvm
+from kernport_jit.host import process_architecture
 from kernport_jit.isa import up_to_cap
 
 KERNPORT_API = 1
@@ -18,8 +18,8 @@ class Arm(CpuBackend):
     tiers, triple = TIERS, "aarch64-unknown-linux-gnu"
 
     def detect(self) -> Tier:
-        if platform.machine().lower() not in ("aarch64", "arm64"):
-            raise kp.Unsupported(f"it needs 64-bit Arm, and this is {platform.machine()}")
+        if (architecture := process_architecture()) not in ("aarch64", "arm64"):
+            raise kp.Unsupported(f"it needs 64-bit Arm, and this is {architecture}")
         if sys.maxsize < 2**32:
             raise kp.Unsupported("it needs a 64-bit Python")
         require_llvm()

@@ -1,11 +1,11 @@
 """What Linux says of the vector unit."""
 
 import ctypes
-import platform
 import sys
 from enum import IntFlag
 
 import kernport as kp
+from kernport_jit.host import process_architecture
 from kernport_jit.kernel import Routine
 from kernport_jit.language import Pointer, Value, finish, i64, intrinsic
 
@@ -35,8 +35,8 @@ class Extension(IntFlag):
 
 def extensions() -> Extension:
     """Those that every core has, and that this process may use."""
-    if (platform.machine(), sys.platform) != ("riscv64", "linux"):
-        raise kp.Unsupported(f"it needs Linux on riscv64, and this is {platform.machine()}")
+    if ((architecture := process_architecture()), sys.platform) != ("riscv64", "linux"):
+        raise kp.Unsupported(f"it needs Linux on riscv64, and this is {architecture}")
     libc = ctypes.CDLL(None)
     libc.getauxval.restype = ctypes.c_ulong
     # HWCAP alone will not do: some vendors' kernels set V for the incompatible draft 0.7.1.

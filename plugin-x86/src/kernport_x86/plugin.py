@@ -1,12 +1,12 @@
 """Chooses the tier that this machine can run."""
 
-import platform
 import sys
 from collections.abc import Mapping
 
 import kernport as kp
 from kernport_jit import CpuBackend
 from kernport_jit.backend import require_llvm
+from kernport_jit.host import process_architecture
 from kernport_jit.isa import up_to_cap
 from kernport_x86.exported import processor_check
 from kernport_x86.tiers import AVX2, TIERS, Tier, for_zen
@@ -19,8 +19,10 @@ class X86(CpuBackend):
     tiers, triple = TIERS, "x86_64-unknown-linux-gnu"
 
     def detect(self) -> Tier:
-        if platform.machine().lower() not in ("x86_64", "amd64") or sys.maxsize < 2**32:
-            raise kp.Unsupported(f"it needs 64-bit x86, and this is {platform.machine()}")
+        if (architecture := process_architecture()) not in ("x86_64", "amd64"):
+            raise kp.Unsupported(f"it needs 64-bit x86, and this is {architecture}")
+        if sys.maxsize < 2**32:
+            raise kp.Unsupported("it needs a 64-bit Python")
         require_llvm()
         from kernport_jit.compiler import host_cpu, host_features
 
