@@ -4,6 +4,8 @@ from collections.abc import Callable
 from functools import _lru_cache_wrapper, cache, wraps
 from typing import TypeVar
 
+from kernport.interrupts import uninterrupted
+
 T = TypeVar("T")
 
 
@@ -18,7 +20,8 @@ def once(make: Callable[[], T]) -> "_lru_cache_wrapper[T]":
     @wraps(make)
     def first() -> T:
         if not made:
-            made.append(make())
+            with uninterrupted():
+                made.append(make())
         return made[0]
 
     def forget(clear: Callable[[], None] = first.cache_clear) -> None:

@@ -6,7 +6,6 @@ The file is never sought in the working folder, because settings choose which co
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cache
 from typing import TYPE_CHECKING, Any, Literal
 
 from kernport.arguments import as_integer
@@ -143,7 +142,7 @@ def set_threads(count: int) -> None:
     settings().threads = count
 
 
-@cache
+@once
 def _usable_cores() -> int:
     import loky
 

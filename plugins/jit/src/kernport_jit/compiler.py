@@ -1,14 +1,22 @@
-"""LLVM: compiles a body to object code for any instruction set, and links it into this process."""
+"""LLVM: compiles a body to object code for any instruction set, and links it into this process.
+
+All of llvmlite runs uninterrupted. An exception just after one of its native calls leaves its lock
+held for good, or has it free a module that LLVM has freed already.
+"""
 
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
-from llvmlite import binding as llvm
-
+from kernport.interrupts import uninterrupted
+from kernport.once import once
 from kernport_jit.isa import Isa
+
+with uninterrupted():
+    from llvmlite import binding as llvm
 
 if TYPE_CHECKING:
     from kernport_jit.lowering import Body
@@ -18,15 +26,17 @@ VERSION = llvm.llvm_version_info
 _library_numbers = count()
 
 
+@once
 def host_triple() -> str:
     return str(llvm.get_process_triple())
 
 
+@once
 def host_cpu() -> str:
     return str(llvm.get_host_cpu_name())
 
 
-@cache
+@once
 def host_features() -> dict[str, bool]:
     """What LLVM finds that both the processor and the operating system support."""
     try:
@@ -35,6 +45,16 @@ def host_features() -> dict[str, bool]:
         return {}
 
 
+def linkable(isa: Isa) -> Isa:
+    """The instruction set, with an object format that `link` can take.
+
+    On Windows it misreads COFF's negative addends. Code in ELF still keeps Windows' conventions.
+    """
+    is_coff = not isa.triple and "windows" in host_triple()
+    return replace(isa, triple=f"{host_triple()}-elf") if is_coff else isa
+
+
+@uninterrupted()
 def object_code(bodies: "Mapping[str, Body]", isa: Isa) -> bytes:
     """One object file, with a function under each name."""
     machine = _machine(isa)
@@ -45,10 +65,12 @@ def object_code(bodies: "Mapping[str, Body]", isa: Isa) -> bytes:
     return bytes(machine.emit_object(module))
 
 
+@uninterrupted()
 def assembly(name: str, body: "Body", isa: Isa) -> str:
     return str(_machine(isa).emit_assembly(_optimized(name, body, isa)))
 
 
+@uninterrupted()
 def link(name: str, code: bytes) -> int:
     """The address of a function in object code. It is never freed: a worker may be inside it."""
     library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
@@ -77,8 +99,12 @@ def _optimized(name: str, body: "Body", isa: Isa) -> Any:
 def _machine(isa: Isa) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    return llvm.Target.from_triple(isa.triple or host_triple()).create_target_machine(
-        isa.cpu, ",".join(isa.features), opt=3, reloc="pic", codemodel="default", abiname=isa.abi
+    triple = isa.triple or host_triple()
+    # The linker on Windows may put code and its constants any distance apart.
+    is_scattered = "windows" in triple and triple.endswith("-elf")
+    reloc, model = ("static", "large") if is_scattered else ("pic", "default")
+    return llvm.Target.from_triple(triple).create_target_machine(
+        isa.cpu, ",".join(isa.features), opt=3, reloc=reloc, codemodel=model, abiname=isa.abi
     )
 
 
@@ -88,5 +114,5 @@ def _linker() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     # JITLink keeps an object in one piece. The older linker maps each section on its own, and
-    # aborts the process if two land over 2 GiB apart. JITLink is the less tried on Windows.
+    # aborts the process if two land over 2 GiB apart. Windows has only the older one.
     return llvm.create_lljit_compiler(use_jit_link=sys.platform != "win32")

@@ -7,6 +7,7 @@ from array import array
 from collections.abc import Mapping
 from functools import partial
 
+from kernport.interrupts import uninterrupted
 from kernport_jit.isa import Isa
 from kernport_jit.kernel import Routine, Signature
 from kernport_jit.runtime.scheduler import run, serve
@@ -32,7 +33,7 @@ class Library:
     def address(self, routine: Routine, signature: Signature = ()) -> int:
         key = routine, signature
         if (found := self._addresses.get(key)) is None:
-            with _compiling:
+            with _compiling, uninterrupted():
                 found = self._addresses[key] = self._addresses.get(key) or self.load(*key)
         return found
 
@@ -62,8 +63,10 @@ def symbol(isa: Isa, routine: Routine, signature: Signature) -> str:
 
 def object_code(isa: Isa, routine: Routine, signature: Signature) -> tuple[str, bytes]:
     """The symbol and the code of one variant of a routine."""
+    from kernport_jit import compiler
+
     name = symbol(isa, routine, signature)
-    return name, object_file(isa, {name: (routine, signature)})
+    return name, object_file(compiler.linkable(isa), {name: (routine, signature)})
 
 
 def object_file(isa: Isa, variants: Mapping[str, tuple[Routine, Signature]]) -> bytes:

@@ -9,7 +9,6 @@ from enum import IntEnum
 
 from kernport_jit.kernel import Routine
 from kernport_jit.language import (
-    Operand,
     Pointer,
     Value,
     Var,
@@ -36,8 +35,8 @@ class Launch(IntEnum):
 class Shared(IntEnum):
     """The words of the pool. Those that threads contend for have 128 bytes to themselves."""
 
-    #: How many workers may help, a lock that is never free, and CPython's two lock functions.
-    HELPERS, HELD_LOCK, ACQUIRE, RELEASE = range(4)
+    #: How many workers may help, the lock that the caller sleeps on, and CPython's lock functions.
+    HELPERS, FINISHED, ACQUIRE, RELEASE = range(4)
     THREADS, GRAIN, LAUNCH = range(16, 19)
     UNFINISHED, FAULT = range(32, 34)
     BUSY = 48
@@ -51,7 +50,8 @@ class Seat(IntEnum):
     WORDS = 16
 
 
-_FOREVER, _NAP_MICROSECONDS = -1, 20
+#: Added to the count of unfinished tasks, so that whoever ends the last one wakes the caller.
+_CALLER_SLEEPS = 1 << 62
 
 
 @Routine
@@ -98,7 +98,7 @@ def serve(pool: Pointer, thread: Value, _: Value) -> None:
             idle.value += 1
         # A launch dealt at this very moment loses our help, and nothing else.
         (seat + Seat.ASLEEP).exchange(1)
-        _acquire(pool, seat[Seat.LOCK], _FOREVER)
+        _sleep(pool, seat[Seat.LOCK])
 
 
 def _execute(launch: Pointer, start: Value, stop: Value) -> Value:
@@ -118,15 +118,17 @@ def _share(pool: Pointer, launch: Pointer, tasks: Value) -> Value:
         (seat + Seat.UNCLAIMED).exchange(stop - start)
         with when((seat + Seat.ASLEEP).load_atomic() != 0):
             (seat + Seat.ASLEEP).exchange(0)
-            call(pool[Shared.RELEASE], None, seat[Seat.LOCK])
+            _wake(pool, seat[Seat.LOCK])
     _help(pool, as_value(0))
 
-    waited = Var(0)
-    for _ in loop_while(lambda: (pool + Shared.UNFINISHED).load_atomic() != 0):
+    unfinished, spins = pool + Shared.UNFINISHED, Var(target().spins)
+    for _ in loop_while(lambda: (unfinished.load_atomic() != 0) & (spins.value > 0)):
         target().relax()
-        waited.value += 1
-        with when(waited.value > target().spins):  # The worker may be waiting for our core.
-            _acquire(pool, pool[Shared.HELD_LOCK], _NAP_MICROSECONDS)
+        spins.value -= 1
+    with when(spins.value == 0):  # The worker may be waiting for our core.
+        left = unfinished.fetch_add(_CALLER_SLEEPS)
+        with when(left != 0):
+            _sleep(pool, pool[Shared.FINISHED])
     return pool[Shared.FAULT]
 
 
@@ -146,13 +148,20 @@ def _help(pool: Pointer, thread: Value) -> None:
                 done.value += count
             left.value = unclaimed.load_atomic()
     with when(done.value > 0):
-        (pool + Shared.UNFINISHED).fetch_add(-done.value)
+        left = (pool + Shared.UNFINISHED).fetch_add(-done.value) - done.value
+        with when(left == _CALLER_SLEEPS):
+            _wake(pool, pool[Shared.FINISHED])
 
 
 def _seat(pool: Pointer, thread: Value) -> Pointer:
     return pool + (Shared.SEATS + thread * Seat.WORDS)
 
 
-def _acquire(pool: Pointer, lock: Value, microseconds: Operand) -> None:
-    interruptible = as_value(0, i32)
-    call(pool[Shared.ACQUIRE], i32, lock, as_value(microseconds), interruptible)
+def _sleep(pool: Pointer, lock: Value) -> None:
+    """Never for a set time, which some systems round up to a millisecond or more."""
+    forever, interruptible = as_value(-1), as_value(0, i32)
+    call(pool[Shared.ACQUIRE], i32, lock, forever, interruptible)
+
+
+def _wake(pool: Pointer, lock: Value) -> None:
+    call(pool[Shared.RELEASE], None, lock)

@@ -9,6 +9,7 @@ from typing import Any
 
 import cffi
 
+from kernport.interrupts import uninterrupted
 from kernport.once import once
 from kernport.settings import MAX_THREADS
 from kernport_jit.runtime.cpython import location_of
@@ -18,6 +19,7 @@ ffi = cffi.FFI()
 
 
 @cache
+@uninterrupted()  # cffi imports its parser, and locks it.
 def callable_at(address: int) -> Any:
     """A compiled routine as a Python callable, which releases the GIL while it runs."""
     return ffi.cast("int64_t(*)(void *, int64_t, int64_t)", address)
@@ -44,7 +46,7 @@ class Pool:
     def __init__(self) -> None:
         allocate = _cpython("PyMem_RawCalloc", "int64_t *(*)(size_t, size_t)")
         self._words = allocate(Shared.SEATS + MAX_THREADS * Seat.WORDS, 8)
-        self._words[Shared.HELD_LOCK] = _held_lock()
+        self._words[Shared.FINISHED] = _held_lock()
         self._words[Shared.ACQUIRE] = _as_word(_cpython("PyThread_acquire_lock_timed"))
         self._words[Shared.RELEASE] = _as_word(_cpython("PyThread_release_lock"))
         self._location = _as_word(self._words)
@@ -54,7 +56,7 @@ class Pool:
     def staffed(self, threads: int, find_serve: Callable[[], int]) -> int:
         """The address of the pool, with so many threads to a launch, counting the caller's."""
         if threads != self._threads:
-            with self._resizing:
+            with self._resizing, uninterrupted():
                 # Where the system refuses another thread, the ones that we have do the work.
                 with suppress(RuntimeError):
                     while self._started < threads - 1:
@@ -66,10 +68,9 @@ class Pool:
     def _start_worker(self, loop: Any) -> None:
         index = self._started + 1
         self._words[Shared.SEATS + index * Seat.WORDS + Seat.LOCK] = _held_lock()
-        # Counted first: after an interrupt, a worker may be missing, but no two share a lock.
-        self._started += 1
         name, arguments = f"kernport-{index}", (self._words, index, 0)
         threading.Thread(target=loop, name=name, args=arguments, daemon=True).start()
+        self._started = index
 
 
 @once
