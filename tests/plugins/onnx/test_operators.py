@@ -9,6 +9,7 @@ from tests.plugins.onnx.written import (
     assert_agrees,
     model,
     onnxruntime,
+    profile_of,
     reference,
     reference_operators,
 )
@@ -175,7 +176,9 @@ def test_a_range_that_depends_on_data_is_one_call(limit):
         "g (int64 n) => (int64[k] y) { y = Range(step, n, step) }", step=CONSTANTS["second"]
     )
     feeds = {"n": np.array(limit)}
-    assert reference_operators(assert_agrees(reference, message, feeds), feeds) == {"Range"}
+    assert profile_of(assert_agrees(reference, message, feeds), feeds) == {
+        ("host Range", "fallback")
+    }
 
 
 @pytest.mark.parametrize("opset", [10, 13, 16])

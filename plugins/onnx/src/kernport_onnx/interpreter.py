@@ -13,7 +13,7 @@ import numpy as np
 import kernport as kp
 from kernport.dispatch import intercepted, intercepting
 from kernport.routing import on_fallback
-from kernport_graph import Tensor, labelled
+from kernport_graph import Tensor, host_call, labelled
 from kernport_onnx import reference, sizes
 from kernport_onnx.lowering import LOWERINGS, Declined, Lowering
 from kernport_onnx.nodes import Block, Node, read_block
@@ -76,9 +76,11 @@ def _lower(
     if not node.attributes.keys() <= lowering.parameters:
         raise Declined
     arguments = [
-        _static(x) if at in lowering.static else _operand(x, lowering)
-        for at, x in enumerate(inputs)
+        x if at in lowering.static else _operand(x, lowering) for at, x in enumerate(inputs)
     ]
+    if any(isinstance(x, Tensor) for at, x in enumerate(inputs) if at in lowering.static):
+        return _on_values(node, values)
+    arguments = [_static(x) if at in lowering.static else x for at, x in enumerate(arguments)]
     options = {
         name: _as_function(value, values) if isinstance(value, Block) else value
         for name, value in node.attributes.items()
@@ -92,9 +94,18 @@ def _lower(
     return [np.asarray(x) if isinstance(x, np.generic) else x for x in results]
 
 
+def _on_values(node: Node, values: Mapping[str, Any]) -> Sequence[Any]:
+    """Where data decides a shape, the node is evaluated anew in each run, outside the trace."""
+
+    def evaluate_now(*needs: Any) -> list[Any]:
+        known = {"": None} | dict(zip(node.needs, needs, strict=True))
+        return [*map(as_data, _evaluate_node(node, known))]
+
+    needs = (as_data(values[name]) for name in node.needs)
+    return host_call(evaluate_now, *needs, name=node.operator)  # type: ignore[no-any-return]
+
+
 def _static(value: Any) -> Any:
-    if isinstance(value, Tensor):
-        raise Declined
     return None if value is None else value.tolist()
 
 

@@ -87,9 +87,12 @@ class InferenceSession:
         values = [each.taken_from(input_feed) for each in self._model.inputs]
         run = self._run_on_backends if self._backends else self._model.function
         results = run(*values, **overrides)
-        if output_names:
-            results = [results[self._places[name]] for name in output_names]
-        return [*map(_on_host, results)]
+        outputs = self._model.outputs
+        places = [self._places[x] for x in output_names] if output_names else range(len(outputs))
+        return [
+            results[at].tolist() if outputs[at].holds_maps else _on_host(results[at])
+            for at in places
+        ]
 
     def _overrides(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         """The function's keyword for the feeds that are none of its inputs."""

@@ -50,10 +50,17 @@ class NodeArg:
     def is_optional(self) -> bool:
         return self.type.startswith("optional")
 
+    @property
+    def holds_maps(self) -> bool:
+        """A graph has a map, or a sequence of them, as dicts in an array of objects."""
+        return "map(" in self.type
+
     def taken_from(self, feeds: Mapping[str, Any]) -> Any:
         """This input's feed, as the model needs it."""
         if (feed := feeds.get(self.name)) is None and not self.is_optional:
             raise kp.InvalidArgument(f"input {self.name!r} is missing from the feeds")
+        if self.holds_maps and feed is not None:
+            return np.array(feed, object)
         if self.dtype is None or feed is None:
             return feed
         if "seq" not in self.type:

@@ -15,7 +15,7 @@ from kernport_onnx.lowering.registry import decline_if, lowers
 X, Y, Z = map(Expression.input, range(3))
 
 
-def _quantized(x: Array, scale: Array, zero: Array, dtype: DType) -> Array:
+def quantized(x: Array, scale: Array, zero: Array, dtype: DType) -> Array:
     formula = clamped(Expression("rint", X / Y) + Z, np.iinfo(dtype).min, np.iinfo(dtype).max)
     return kp.cast(kp.elementwise(formula, x, scale, as_type(zero, FLOAT32)), dtype)
 
@@ -38,7 +38,7 @@ def quantize(
     if zero is None:
         zero = constant(0, numeric_dtype(output_dtype) if output_dtype else np.uint8)
     decline_if(x.dtype != FLOAT32 or scale.dtype != FLOAT32 or zero.dtype.itemsize > 2)
-    return _quantized(x, _spread(scale, axis, x), _spread(zero, axis, x), zero.dtype)
+    return quantized(x, _spread(scale, axis, x), _spread(zero, axis, x), zero.dtype)
 
 
 @lowers("DequantizeLinear")
@@ -56,7 +56,7 @@ def quantize_dynamically(x: Array) -> tuple[Array, Array, Array]:
     low, high = kp.minimum(kp.min(x), 0), kp.maximum(kp.max(x), 0)
     scale = kp.elementwise(where(Expression("equal", X, Y), 1, (Y - X) / 255), low, high)
     zero = kp.elementwise(Expression("rint", clamped(-X / Y, 0, 255)), low, scale)
-    return _quantized(x, scale, zero, np.dtype(np.uint8)), scale, kp.cast(zero, np.uint8)
+    return quantized(x, scale, zero, np.dtype(np.uint8)), scale, kp.cast(zero, np.uint8)
 
 
 @lowers("MatMulInteger")
