@@ -15,6 +15,13 @@ def nmse(found, wanted):
     return np.square(found - wanted).sum() / max(np.square(wanted).sum(), 1e-300)
 
 
+def assert_close(found, wanted, tolerance):
+    """NaN and each infinity are in the same places, and the rest is within an NMSE."""
+    found, wanted = (np.asarray(x).astype(np.float64) for x in (found, wanted))
+    np.testing.assert_array_equal(*(np.where(np.isfinite(x), 0, x) for x in (found, wanted)))
+    assert nmse(found[np.isfinite(wanted)], wanted[np.isfinite(wanted)]) <= tolerance
+
+
 def normal(*shape, seed=0, dtype=np.float32):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
 

@@ -13,6 +13,7 @@ from kernport.routing import find_backend
 from kernport_gpu.coverage import FORMATS
 from kernport_llm import Model
 from tests.helpers import nmse, normal
+from tests.hidden_keys import check_hidden_keys
 from tests.plugins.llm.members import FAMILIES
 from tests.plugins.llm.tiny import Tiny
 
@@ -76,6 +77,12 @@ def test_repacking_loses_nothing(format):
     w = weights(3, 512, format).draw_weights(np.random.default_rng(0))
     rows = kp.gather_rows(w, *on_gpu([0, 1, 2]))
     np.testing.assert_allclose(np.asarray(rows), kp.dequantize(w), rtol=0, atol=1e-7)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_what_is_hidden_has_no_effect(seed):
+    with kp.using("gpu"):
+        check_hidden_keys(seed, 20, 90 if seed else 600, ("float32", "float16"))
 
 
 def test_small_values_keep_their_digits():

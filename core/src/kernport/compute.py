@@ -188,16 +188,17 @@ class Compute:
                 scores = _by_group(working(q[rows], out) * scale, groups) @ keys.mT
                 if soft_cap is not None:
                     scores = soft_cap * np.tanh(scores / soft_cap)
-                if mask is not None:
-                    part = _by_group(mask[rows][..., :length], groups)
-                    is_boolean = part.dtype == bool
-                    scores = np.where(part, scores, -np.inf) if is_boolean else scores + part
+                visible = np.ones(scores.shape[-2:], bool)
                 if causal or window:
                     places = length - tokens + start + np.arange(scores.shape[-2])
                     behind = places[:, None] - np.arange(length)
                     visible = ((behind >= 0) | (not causal)) & (abs(behind) < (window or np.inf))
-                    scores = np.where(visible, scores, -np.inf)
-                store(_masked_softmax(scores) @ values, _by_group(out[rows], groups))
+                if mask is not None:
+                    part = _by_group(mask[rows][..., :length], groups)
+                    visible = visible & (part if part.dtype == bool else part != -np.inf)
+                    scores = scores if part.dtype == bool else scores + part
+                weights = _masked_softmax(np.where(visible, scores, -np.inf))
+                store(_weighted(weights, visible, values), _by_group(out[rows], groups))
         return out
 
     @quietly
@@ -312,3 +313,13 @@ def _masked_softmax(scores: Array) -> Array:
     peak = scores.max(-1, keepdims=True, initial=np.finfo(scores.dtype).min)
     powers = np.exp(scores - peak)
     return powers / np.maximum(powers.sum(-1, keepdims=True), 1)
+
+
+def _weighted(weights: Array, visible: Array, values: Array) -> Array:
+    """`weights @ values` over what is visible: a weight of zero would not hide NaN or infinity."""
+    if (finite := np.isfinite(values)).all():
+        return weights @ values
+    total, seen = weights @ np.where(finite, values, 0), visible.astype(np.float32)
+    for infinity in np.inf, -np.inf:  # NaN counts as both, whose sum it is.
+        total += np.where(seen @ (~finite & (values != -infinity)) > 0, infinity, 0)
+    return total

@@ -89,6 +89,20 @@ def _keys_seen(
 
 
 @jit
+def _add_visible(
+    powers: Tensor, visible: Tensor, values: Tensor, total: Tensor, precise: Const
+) -> Tensor:
+    """Values that are not finite are counted, not weighted. NaN counts as both infinities."""
+    wide, seen = values.to(tl.float32), tl.where(visible, 1.0, tl.zeros_like(powers))
+    finite = tl.abs(wide) < INFINITY
+    total = _dot(powers, tl.where(finite, wide, 0.0).to(values.dtype), total, precise)
+    for sign in range(-1, 2, 2):
+        infinite = tl.where(finite | (wide == -sign * INFINITY), 0.0, 1.0).to(values.dtype)
+        total += tl.where(_dot(seen, infinite, None, precise) > 0, sign * INFINITY, 0.0)
+    return total
+
+
+@jit
 def attention_kernel(
     q: Strided,
     k: Strided,
@@ -99,12 +113,17 @@ def attention_kernel(
     rules: Rules,
     fault: Strided,
     precise: Const,
+    repairs: Const,
     height: Const,
     span: Const,
     key_lanes: Const,
     value_lanes: Const,
 ) -> None:
-    """With `weights`, `out` has a row for each split, and they get its peak and its sum."""
+    """With `weights`, `out` has a row for each split, and they get its peak and its sum.
+
+    A hidden value's weight of zero does not hide NaN or an infinity. A launch that `repairs`
+    computes anew the tiles in which the one before left NaN.
+    """
     blocks = tl.cdiv(sizes.tokens * sizes.sharing, height)
     split, number = tl.program_id(0) % sizes.splits, tl.program_id(0) // sizes.splits
     block, number = blocks - 1 - number % blocks, number // blocks  # The longest go first.
@@ -113,6 +132,13 @@ def attention_kernel(
     exists = row < sizes.tokens * sizes.sharing
     token = tl.minimum(row // sizes.sharing, sizes.tokens - 1)
     head = group * sizes.sharing + row % sizes.sharing
+
+    key_lane, value_lane = tl.arange(0, key_lanes), tl.arange(0, value_lanes)[None, :]
+    slot, inside = token * sizes.splits + split, exists & (value_lane < sizes.value_width)
+    if repairs:
+        before = fetch(_at(out, entry, head, slot, value_lane), inside)
+        if tl.max((before != before).to(tl.int32)) == 0:
+            return
 
     length = sizes.capacity
     if rules.lengths is not None:
@@ -124,7 +150,6 @@ def attention_kernel(
     start, stop = _keys_seen(rules, length, place, split, sizes.splits, span)
     horizon = tl.minimum(stop, place + 1) if rules.causal else stop
 
-    key_lane, value_lane = tl.arange(0, key_lanes), tl.arange(0, value_lanes)[None, :]
     queries = fetch(
         _at(q, entry, head, token, key_lane[None, :]), key_lane[None, :] < sizes.key_width
     )
@@ -148,6 +173,7 @@ def attention_kernel(
             mask = tl.load(_at(rules.mask, entry, head, token, key[None, :]), present, 0)
             if mask.dtype.is_floating():
                 scores += mask.to(tl.float32)
+                visible &= mask.to(tl.float32) != -INFINITY
             else:
                 visible &= mask != 0
         if rules.window is not None:
@@ -158,10 +184,15 @@ def attention_kernel(
         powers, fade = _exp(scores - higher), _exp(peak - higher)
         peak, weight = higher, weight * fade + tl.sum(powers, 1, keep_dims=True)
         places = _at(v, entry, group, key[:, None], value_lane)
-        values = tl.load(places, (key[:, None] < stop) & (value_lane < sizes.value_width), 0.0)
-        total = _dot(powers, values, total * fade, precise)
+        needed = key[:, None] < stop
+        if rules.window is not None:
+            needed &= key[:, None] > tl.min(place) - rules.window
+        values = tl.load(places, needed & (value_lane < sizes.value_width), 0.0)
+        if repairs:
+            total = _add_visible(powers, visible, values, total * fade, precise)
+        else:
+            total = _dot(powers, values, total * fade, precise)
 
-    inside = exists & (value_lane < sizes.value_width)
     if weights is None:
         put(
             _at(out, entry, head, token, value_lane),
@@ -169,7 +200,6 @@ def attention_kernel(
             inside,
         )
     else:
-        slot = token * sizes.splits + split
         put(_at(out, entry, head, slot, value_lane), total, inside)
         put(_at(weights, entry, head, slot, 0), peak, exists)
         put(_at(weights, entry, head, slot, 1), weight, exists)
@@ -228,17 +258,20 @@ def attention(
     if splits > 1:
         partial = queue.scratch((batch, heads, tokens * splits, value_width), np.float32)
         weights = queue.scratch((batch, heads, tokens * splits, 2), np.float32)
-    queue.launch(
-        attention_kernel,
-        programs * splits,
-        *(q, k, v, partial, weights, sizes, rules, queue.device.fault, precise),
-        warps=warps,
-        stages=stages,
-        height=height,
-        span=span,
-        key_lanes=key_lanes,
-        value_lanes=value_lanes,
-    )
+    # Registers are counted for a whole kernel, so repairs within the first would slow every call.
+    reads_hidden = mask is not None or (tokens > 1 and (causal or rules.window))
+    for repairs in (False, True) if reads_hidden else (False,):
+        queue.launch(
+            attention_kernel,
+            programs * splits,
+            *(q, k, v, partial, weights, sizes, rules, queue.device.fault, precise, repairs),
+            warps=warps,
+            stages=stages,
+            height=height,
+            span=span,
+            key_lanes=key_lanes,
+            value_lanes=value_lanes,
+        )
     if splits > 1:
         arguments = partial, weights, out, sizes
         programs = batch * heads * tokens

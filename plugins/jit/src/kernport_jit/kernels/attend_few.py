@@ -9,7 +9,7 @@ import numpy as np
 import kernport as kp
 from kernport_jit.isa import Isa
 from kernport_jit.kernel import Kernel
-from kernport_jit.kernels.scores import Group, cap_scores, mask_scores, normalizer
+from kernport_jit.kernels.scores import Group, all_finite, cap_scores, mask_scores, normalizer
 from kernport_jit.kernels.tiles import Accumulators, add_outer_product, dot_rows
 from kernport_jit.language import (
     LOWEST,
@@ -32,6 +32,7 @@ from kernport_jit.language import (
     scratch,
     spans,
     target,
+    when,
     zeros,
 )
 
@@ -93,6 +94,19 @@ def attend_few(
             totals.sums = add_outer_product(totals.sums, powers, [values])
         for query, (total,) in zip(queries, totals.sums, strict=True):
             (out.at(*query.place, part) + span.start).store(total)
+
+    # A hidden value has a weight of zero, which does not hide NaN or an infinity.
+    for which in loop(count):
+        own, query = scores + which * pitch, group[run * count + which]
+        result = out.at(*query.place, part)
+        with when(~all_finite(result, v.shape[3]), rare=True):
+            for span in spans(v.shape[3]):
+                seen = Var(zeros(span.lanes))
+                for key in loop(keys):
+                    with when(query.sees(first + key, mask)):
+                        values = v.at(group.entry, group.head, first + key)[span]
+                        seen.value = fma(own[key], values, seen.value)
+                result[span] = seen.value
 
 
 def _to_powers(scores: Pointer, count: Value) -> tuple[Value, Value]:

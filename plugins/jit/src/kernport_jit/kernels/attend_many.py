@@ -10,7 +10,15 @@ import numpy as np
 
 from kernport_jit.isa import Isa
 from kernport_jit.kernel import Kernel
-from kernport_jit.kernels.scores import MAX_WIDTH, Group, Query, cap_scores, masked, normalizer
+from kernport_jit.kernels.scores import (
+    MAX_WIDTH,
+    Group,
+    Query,
+    all_finite,
+    cap_scores,
+    masked,
+    normalizer,
+)
 from kernport_jit.kernels.tiles import Accumulators, add_outer_product
 from kernport_jit.language import (
     LOWEST,
@@ -89,10 +97,22 @@ def attend_many(
         _multiply(scores, widened, (_PITCH, 1), count, queries, q.shape[3], used, add=False)
         cap_scores(scores, count * run, cap)
         sight.apply_mask(scores, first, count)
-        with when((first < latest.start) | (first + count > earliest.stop)):
+        with when(at_edge := (first < latest.start) | (first + count > earliest.stop)):
             sight.hide_unseen(scores, first, count)
         _advance_softmax(scores, count, used, peaks, totals, results, v.shape[3])
         _widen(v, group.entry, group.head, first, count, widened)
+        # A weight of zero does not hide NaN or an infinity, so such values leave the product.
+        with when(at_edge | (mask is not None)):
+            for key in loop(count):
+                values = widened + key * _PITCH
+                with when(~all_finite(values, v.shape[3]), rare=True):
+                    for lane in loop(used):
+                        with when(group[base + lane].sees(first + key, mask)):
+                            _add_weighted(
+                                results + lane, scores[key * run + lane], values, v.shape[3]
+                            )
+                    for span in spans(v.shape[3]):
+                        values[span] = 0.0
         _multiply(results, widened, (1, _PITCH), v.shape[3], scores, count, used, add=True)
 
     for index in loop(0, used, side):
@@ -155,6 +175,12 @@ def _widen(x: Array, entry: Value, group: Value, first: Value, count: Value, out
         row = x.at(entry, group, first + minimum(key, count - 1))
         for span in spans(x.shape[3], unroll=4):
             (out + (key * _PITCH + span.start)).store(row[span])
+
+
+def _add_weighted(result: Pointer, weight: Value, values: Pointer, width: Value) -> None:
+    """For one query, whose results are a run apart."""
+    for column in loop(width):
+        result[column * run_length(target())] += weight * values[column]
 
 
 def _multiply(

@@ -11,14 +11,20 @@ from kernport_jit.language import (
     Pointer,
     Span,
     Value,
+    Var,
+    add_lanes,
+    any_lane,
+    is_finite,
     loop,
     maximum,
     minimum,
     require,
+    spans,
     target,
     when,
     where,
     whole_spans,
+    zeros,
 )
 from kernport_jit.language.functions import tanh
 
@@ -32,6 +38,10 @@ class Query(NamedTuple):
     place: tuple[Value, Value, Value]
     start: Value
     stop: Value
+
+    def sees(self, key: Value, mask: Array | None) -> Value:
+        within = (self.start <= key) & (key < self.stop)
+        return within if mask is None else within & attends(mask.at(*self.place, key)[0])
 
 
 class Group:
@@ -70,8 +80,21 @@ def cap_scores(scores: Pointer, count: Operand, cap: Value) -> None:
             scores[span] = tanh(scores[span] / cap) * cap
 
 
+def attends(entries: Value) -> Value:
+    return entries != (0 if entries.type.is_integer else -np.inf)
+
+
 def masked(scores: Value, entries: Value) -> Value:
-    return where(entries != 0, scores, -np.inf) if entries.type.is_integer else scores + entries
+    """A hidden key's score may be NaN or infinite, so adding -inf to it would not do."""
+    return where(attends(entries), scores if entries.type.is_integer else scores + entries, -np.inf)
+
+
+def all_finite(row: Pointer, width: Value) -> Value:
+    """Whether a row of values can be hidden by a weight of zero. A huge one may count as not."""
+    total = Var(zeros(target().lanes))
+    for span in spans(width, unroll=4):
+        total.value += add_lanes(row[span], target().lanes)
+    return ~any_lane(~is_finite(total.value))
 
 
 def mask_scores(

@@ -12,8 +12,9 @@ from kernport_jit.language.values import Operand, Value, Var, as_value
 
 
 @contextmanager
-def when(condition: Value) -> Iterator[None]:
-    with lowering().when(condition.node):
+def when(condition: Value, rare: bool = False) -> Iterator[None]:
+    """A `rare` block is laid out of line, and the code round it gets the registers."""
+    with lowering().when(condition.node, rare):
         yield
 
 

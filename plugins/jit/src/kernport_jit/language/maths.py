@@ -1,5 +1,6 @@
 """Functions of each lane, built from what every target has, so that no kernel calls a library."""
 
+import math
 from collections.abc import Callable, Sequence
 
 from kernport_jit.language.context import lowering
@@ -51,6 +52,10 @@ def minimum(a: Operand, b: Operand) -> Value:
 def any_lane(mask: Value) -> Value:
     """Whether the mask holds anywhere, as a scalar."""
     return mask if mask.lanes == 1 else Value(boolean, lowering().any_lane(mask.node))
+
+
+def is_finite(x: Value) -> Value:
+    return abs(x) < math.inf
 
 
 def ceil_div(count: Value, size: Operand) -> Value:
