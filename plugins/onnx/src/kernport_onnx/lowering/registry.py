@@ -36,10 +36,12 @@ LOWERINGS: dict[str, Lowering] = {}
 
 
 def lowers(
-    *operators: str, static: str = "", takes: Takes = "numbers"
+    *operators: str, static: str = "", takes: Takes = "numbers", attributes: str = ""
 ) -> Callable[[Function], Function]:
+    """`attributes` names those that the function takes as `**keywords`."""
+
     def register(function: Function) -> Function:
-        names = list(inspect.signature(function).parameters)
+        names = [*inspect.signature(function).parameters, *attributes.split()]
         places = frozenset(map(names.index, static.split()))
         for operator in operators:
             LOWERINGS[operator] = Lowering(function, frozenset(names), places, takes)
