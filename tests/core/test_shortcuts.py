@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import patch
@@ -129,3 +130,38 @@ def test_repeated_calls_keep_no_references():
         kp.gather_rows(x, indices)
     assert sys.getrefcount(x) == before[0]
     assert sys.getallocatedblocks() < before[1] + 500
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="its files are not sparse")
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda table: kp.sum(table[::10_000_000, 0]),
+        lambda table: kp.subtract(table[::10_000_000, 0], table[::10_000_000, 1]),
+        lambda table: kp.multiply(view := table[::-10_000_000], view),
+        lambda table: kp.maximum(view := table[::10_000_000, :4], 2, out=view),
+        lambda table: kp.gemm(table[::10_000_000].T, table[::10_000_000]),
+        lambda table: kp.gather_rows(table, np.arange(0, len(table), 10_000_000)),
+    ],
+)
+def test_memory_follows_the_elements_that_are_used_and_not_their_span(call, tmp_path):
+    table = np.asarray(np.memmap(tmp_path / "sparse", np.float32, "w+", shape=(10**8, 250)))
+    table[::10_000_000] = normal(10, 250)
+    first = np.array(call(table))
+    tracemalloc.start()
+    try:
+        for _ in range(3):
+            np.testing.assert_array_equal(call(table), first)
+        assert tracemalloc.get_traced_memory()[1] < 20 << 20
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_shortcut_recorded_on_a_large_array_neither_keeps_nor_reads_it():
+    x, other = normal(600, 600), normal(600, 600, seed=1)
+    warmed(kp.exp, x, out=(out := np.empty_like(x)))
+    watchers = weakref.ref(x), weakref.ref(out)
+    del x, out
+    assert [each() for each in watchers] == [None, None]
+    with patch.object(kp.operations.arithmetic, "dispatch", side_effect=AssertionError):
+        assert nmse(kp.exp(other, out=np.empty_like(other)), np.exp(other)) < 1e-10

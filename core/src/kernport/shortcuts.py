@@ -32,6 +32,7 @@ Shortcut: TypeAlias = Callable[[tuple[Any, ...]], Any]
 
 _BY_VALUE = frozenset({type(None), bool, int, str, type, Expression})
 _WORTH_ALIGNING = 1 << 19
+_WIDEST_STAND_IN = 1 << 20  # In bytes, from its first element to its last.
 #: A table's entry is one of these, or a shortcut with what has to live as long as it does.
 _SEEN_ONCE, _IMPOSSIBLE = None, False
 
@@ -128,7 +129,7 @@ def _remember(
     table[signature] = _IMPOSSIBLE
     arrays = [value for value in values if type(value) is np.ndarray]
     is_plain = all(array.dtype.isnative and array.size for array in arrays)
-    if is_plain and (recorded := _record(partial(_call, function, names), values)):
+    if is_plain and (recorded := _record(partial(_call, function, names), values, out)):
         shortcut, recording = recorded
         keys = [signature]
         # The id of dead weights may be another's next, and the shortcut keeps their packed form.
@@ -154,7 +155,9 @@ def _forget(table: dict[Hashable, Any], keys: list[Hashable], _: object) -> None
 
 
 @contained
-def _record(function: Shortcut, values: Sequence[Any]) -> tuple[Shortcut, Recording] | None:
+def _record(
+    function: Shortcut, values: Sequence[Any], out: Any
+) -> tuple[Shortcut, Recording] | None:
     buffers: list[Array] = []
     calls: list[Call] = []
 
@@ -165,17 +168,11 @@ def _record(function: Shortcut, values: Sequence[Any]) -> tuple[Shortcut, Record
         calls.append(call)
         return call.out
 
-    # One array passed twice may be two arrays next time, unless it is `out`, as the key then says.
-    stand_ins = [_stand_in(value) if type(value) is np.ndarray else value for value in values]
+    if (stand_ins := _stand_ins(values, out)) is None:
+        return None
     with intercepting(note):
         result = function(tuple(stand_ins))
-        if written := [at for at, x in enumerate(stand_ins) if x is result]:
-            for at, value in enumerate(values):
-                if value is values[written[0]]:
-                    stand_ins[at] = result
-            del buffers[:], calls[:]
-            function(tuple(stand_ins))
-
+    written = [at for at, x in enumerate(stand_ins) if x is result]
     if not (replay := (program := Program(calls)).relocatable([*stand_ins, *buffers])):
         return None
     return _shortcut(replay, buffers, written, result), program.recordings[0]
@@ -225,8 +222,23 @@ def _finder(result: Any, buffers: list[Array]) -> Shortcut:
     return lambda arrays: _scalar(np.ndarray(shape, dtype, arrays[at], offset, strides))
 
 
-def _stand_in(array: Array) -> Array:
-    """Zeros in the same layout. The system gives them no memory unless they are read."""
-    low, high = byte_bounds(array)
-    memory = np.zeros(high - low, np.uint8)
-    return np.ndarray(array.shape, array.dtype, memory, array.ctypes.data - low, array.strides)
+def _stand_ins(values: Sequence[Any], out: Any) -> list[Any] | None:
+    """The values, with arrays whose addresses tell them apart, or None if that takes much memory.
+
+    One array passed twice may be two arrays next time, unless it is `out`, as the key then says.
+    Recording runs nothing, so an array that overlaps no other can stand for itself.
+    """
+    stand_ins: list[Any] = []
+    taken: list[Array] = []
+    for value in values:
+        if type(value) is np.ndarray and value is not out:
+            low, high = byte_bounds(value)
+            if high - low <= _WIDEST_STAND_IN:
+                memory, start = np.zeros(high - low, np.uint8), value.ctypes.data - low
+                value = np.ndarray(value.shape, value.dtype, memory, start, value.strides)
+            elif any(np.may_share_memory(value, other) for other in taken):
+                return None
+            else:
+                taken.append(value)
+        stand_ins.append(value)
+    return stand_ins
