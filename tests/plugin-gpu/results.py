@@ -1,6 +1,7 @@
 """Tests that execute kernels. test_interpreted.py runs them, and on a GPU `pytest` can directly."""
 
 import re
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -10,12 +11,14 @@ from kernport.conformance import CASES, check_case
 from kernport.conformance.cases import Case
 from kernport.conformance.inputs import floats, given, integers, planted, weights
 from kernport.routing import find_backend
+from kernport_gpu import compiler
 from kernport_gpu.coverage import FORMATS
 from kernport_llm import Model
 from tests.helpers import nmse, normal
 from tests.hidden_keys import check_hidden_keys
 from tests.plugins.llm.members import FAMILIES
 from tests.plugins.llm.tiny import Tiny
+from tests.run_time_numbers import NUMBERS, check_calls_with
 
 #: The public functions that have no kernel.
 LEFT_TO_THE_HOST = re.compile("conv|pool|quantize_rows|dot|^ger|nrm2|asum|iamax|axpy|scal")
@@ -83,6 +86,14 @@ def test_repacking_loses_nothing(format):
 def test_what_is_hidden_has_no_effect(seed):
     with kp.using("gpu"):
         check_hidden_keys(seed, 20, 90 if seed else 600, ("float32", "float16"))
+
+
+def test_one_kernel_serves_every_number(gpu):
+    with kp.using(gpu):
+        check_calls_with(0.1)
+        with patch.object(compiler, "build", side_effect=AssertionError):
+            for s in NUMBERS:
+                check_calls_with(s)
 
 
 def test_small_values_keep_their_digits():

@@ -60,7 +60,7 @@ def the_rest(new):
     kp.gather_rows(weights("q6_k"), indices)
     kp.scatter_rows(new(8, 512, 64), indices, out=new(8, 4096, 64, dtype="float16"))
     kp.expert_linear(x, indices, *[weights("q4_0")] * 2)
-    kp.linear(x[:1], weights("f16"), vector, "gelu", x[1:2])
+    kp.linear(x[:1], weights("f16"), vector, kp.Expression("gelu", X * 1.5), x[1:2])
 
 
 WORKLOADS = {

@@ -71,6 +71,26 @@ class Expression:
                 known[term] = apply(term.name, *(known[operand] for operand in term.operands))
         return known[self]
 
+    @lru_cache(1024)  # noqa: B019  Expressions are interned, and refer to nothing large.
+    def parametrized(self) -> tuple["Expression", tuple[float, ...]]:
+        """The formula with a further input for each use of a constant, and those constants.
+
+        Formulas that differ only in their constants can then share one kernel.
+        """
+        constants: list[float] = []
+
+        def lifted(term: Expression | float) -> Expression:
+            if isinstance(term, Expression):
+                return term
+            constants.append(term)
+            return Expression.input(self.arity + len(constants) - 1)
+
+        def apply(name: str, *terms: Expression | float) -> Expression:
+            return Expression(name, *map(lifted, terms))
+
+        inputs: list[Expression | float] = [*map(Expression.input, range(self.arity))]
+        return lifted(self.evaluate(inputs, float, apply)), tuple(constants)
+
     def __call__(self, *inputs: "Expression") -> "Expression":
         """The formula with other formulas in place of its inputs."""
         return _composed(self, inputs)

@@ -19,7 +19,7 @@ FOR_FLOATS = FOR_INTEGERS.union(_ROUNDED.split())
 MOST_STEPS = 256
 
 #: A name and three operands: the numbers of earlier values, which begin with the inputs.
-Step = tuple[str, Any, int, int]
+Step = tuple[str, int, int, int]
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,8 @@ class Formula:
     """A kernel takes it as one constant, and Triton's cache knows it by its repr."""
 
     steps: tuple[Step, ...]
+    #: What the steps named "constant" count through. A kernel takes these at run time.
+    constants: tuple[float, ...] = field(repr=False, compare=False)
     working: DType = field(repr=False)
     #: Why the steps would not compute what NumPy does, or None.
     lack: str | None = field(repr=False)
@@ -44,7 +46,9 @@ def formula(expression: Expression, result: DType, *inputs: DType) -> Formula:
         is_truth.append(of_truths or name in _COMPARISONS)
         return len(is_truth) - 1
 
-    last = expression.evaluate(range(len(inputs)), lambda x: step("constant", x), step)
+    template, constants = expression.parametrized()
+    values = [*range(expression.arity), *(step("constant", at) for at in range(len(constants)))]
+    last = template.evaluate(values, int, step)
     names = {name for name, *_ in steps}
     steps.append(("same", last, 0, 0))
 
@@ -57,4 +61,4 @@ def formula(expression: Expression, result: DType, *inputs: DType) -> Formula:
         lack = f"it has no {', '.join(sorted(missing))} in {working}"
     elif len(steps) > MOST_STEPS:
         lack = f"it fuses at most {MOST_STEPS} steps"
-    return Formula(tuple(steps), working, lack)
+    return Formula(tuple(steps), constants, working, lack)

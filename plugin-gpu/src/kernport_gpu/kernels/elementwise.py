@@ -38,6 +38,7 @@ def copy_kernel(x: Strided, out: Strided, rows: Rows, height: Const, span: Const
 @jit
 def elementwise_kernel(
     steps: Const,
+    constants: Tuple,
     working: Const,
     operands: Tuple,
     out: Strided,
@@ -49,7 +50,7 @@ def elementwise_kernel(
     values: Tuple = ()
     for at in tl.static_range(len(operands)):
         values += (tl.load(along(operands[at], rows.sizes, row, column), inside).to(working),)
-    put(along(out, rows.sizes, row, column), evaluate(steps, values), inside)
+    put(along(out, rows.sizes, row, column), evaluate(steps, constants, values), inside)
 
 
 @jit
@@ -97,7 +98,8 @@ def elementwise(
 ) -> None:
     rows, (out, *operands), height, span = _tiled(out, *operands)
     steps = formula(expression, out.dtype, *(x.dtype for x in operands))
-    arguments = steps, tl.dtype(type_name(steps.working)), tuple(operands), out, rows
+    working = tl.dtype(type_name(steps.working))
+    arguments = steps, steps.constants or None, working, tuple(operands), out, rows
     queue.launch(
         elementwise_kernel, tiles(rows, height, span), *arguments, height=height, span=span
     )

@@ -35,6 +35,7 @@ class Ending(NamedTuple):
     addend: Any = None
     bias: Any = None
     activation: Any = None
+    constants: Any = None  # The activation's.
     alpha: Any = None
     beta: Any = None
 
@@ -55,7 +56,7 @@ def finish(
         bias = ending.bias.start + column * ending.bias.strides[0]
         total += fetch(bias, column < product.columns)
     if ending.activation is not None:
-        total = evaluate(ending.activation, (total,))
+        total = evaluate(ending.activation, ending.constants, (total,))
     if ending.addend is not None:
         addend = fetch(element(ending.addend, product.batch, entry, row, column), inside)
         total += addend if ending.beta is None else ending.beta * addend

@@ -22,11 +22,11 @@ def _part(formula: Formula, step: int, part: int) -> Any:
 
 
 @jit
-def evaluate(formula: Const, values: Tuple) -> Tensor:
+def evaluate(formula: Const, constants: Tuple, values: Tuple) -> Tensor:
     """The inputs all have the type to work in."""
     for at in tl.static_range(_count(formula)):
         if _part(formula, at, 0) == "constant":
-            value = tl.full(values[0].shape, _part(formula, at, 1), tl.float32)
+            value = tl.full(values[0].shape, constants[_part(formula, at, 1)], tl.float32)
         else:
             x, y = values[_part(formula, at, 1)], values[_part(formula, at, 2)]
             value = apply(_part(formula, at, 0), x, y, values[_part(formula, at, 3)]).to(x.dtype)

@@ -45,8 +45,11 @@ def linear(
 ) -> None:
     x, residual, out = _stacks(x, residual, out)
     matrix = resident(queue.device, [w]) if isinstance(w, Weights) else w
-    steps = activation and formula(activation, FLOAT32, FLOAT32)
-    _linears(queue, x, [(matrix, Ending(out, residual, bias, steps))])
+    ending = Ending(out, residual, bias)
+    if activation is not None:
+        steps = formula(activation, FLOAT32, FLOAT32)
+        ending = ending._replace(activation=steps, constants=steps.constants or None)
+    _linears(queue, x, [(matrix, ending)])
 
 
 def shared_linear(queue: Queue, x: Array, weights: Sequence[Weights], out: Array) -> None:

@@ -3,6 +3,7 @@
 import ctypes
 import pkgutil
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
@@ -40,19 +41,31 @@ class Kernel(Routine):
         return partial(self._run_tasks, signature)
 
     def _run_tasks(self, signature: Signature, words: Pointer, start: Value, stop: Value) -> None:
-        arguments: list[Any] = []
+        def read(kind: Any) -> Any:
+            nonlocal words
+            if isinstance(kind, _ArrayOf):
+                array = Array(type_of(kind.dtype), words)
+                words += array.words
+                return array
+            if kind is int or kind is float:
+                number = words[0] if kind is int else words.view(f32)[0]
+                words += 1
+                return number
+            if isinstance(kind, Parametric):
+                return replace(kind, numbers=tuple(map(read, kind.numbers)))
+            return kind
+
         with lowering().on_entry():
-            for kind in signature:
-                if isinstance(kind, _ArrayOf):
-                    arguments.append(array := Array(type_of(kind.dtype), words))
-                    words += array.words
-                elif kind is int or kind is float:
-                    arguments.append(words[0] if kind is int else words.view(f32)[0])
-                    words += 1
-                else:
-                    arguments.append(kind)
+            arguments = [*map(read, signature)]
         for task in loop(start, stop):
             self.function(task, *arguments)
+
+
+@dataclass(frozen=True)
+class Parametric:
+    """An argument that is a constant but for its `numbers`, which arrive at run time."""
+
+    numbers: tuple[Any, ...]
 
 
 class _ArrayOf(NamedTuple):
@@ -72,12 +85,16 @@ def encode(arguments: Sequence[Any]) -> tuple[Signature, list[int], list[int]]:
             signature.append(_ArrayOf(argument.dtype))
             addresses.append(len(words))
             words += address_of(argument), argument.ndim, *argument.shape, *argument.strides
-        elif type(argument) is int:
+        elif type(argument) is int or isinstance(argument, np.integer):
             signature.append(int)
-            words.append(argument)
-        elif type(argument) is float:
+            words.append(int(argument))
+        elif isinstance(argument, float | np.floating):
             signature.append(float)
-            words.append(int.from_bytes(ctypes.c_float(argument), "little"))
+            words.append(int.from_bytes(ctypes.c_float(float(argument)), "little"))
+        elif isinstance(argument, Parametric):
+            kinds, numbers, _ = encode(argument.numbers)
+            signature.append(replace(argument, numbers=kinds))
+            words += numbers
         else:
             signature.append(argument)
     return tuple(signature), words, addresses

@@ -2,11 +2,13 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from enum import Enum
 from functools import partial
-from typing import NamedTuple
+from typing import Any, TypeVar
 
 import kernport as kp
+from kernport_jit.kernel import Parametric
 from kernport_jit.language import (
     Array,
     Operand,
@@ -27,6 +29,8 @@ from kernport_jit.language import (
     u32,
     where,
 )
+
+T = TypeVar("T")
 
 PRIMITIVES: dict[str, Callable[..., Value]] = {
     "add": operator.add,
@@ -110,8 +114,12 @@ class Walk(Enum):
         return cls.STRIDED if array.strides[-1] and array.shape[-1] > 1 else cls.REPEATED
 
 
-class Formula(NamedTuple):
-    """An expression and what it needs to know of its arrays, the last of which is the result."""
+@dataclass(frozen=True)
+class Formula(Parametric):
+    """An expression and what it needs to know of its arrays, the last of which is the result.
+
+    Its constants are the `numbers`, which the expression takes as its last inputs.
+    """
 
     expression: kp.Expression
     walks: tuple[Walk, ...]
@@ -120,7 +128,16 @@ class Formula(NamedTuple):
     @classmethod
     def of(cls, expression: kp.Expression, arrays: Sequence[kp.Array]) -> "Formula":
         walks = tuple(Walk.of(array, arrays[-1].shape[-1]) for array in arrays)
-        return cls(expression, walks, tuple(array.dtype == bool for array in arrays))
+        expression, numbers = expression.parametrized()
+        if numbers and {array.dtype.kind for array in arrays} <= {"b", "i", "u"}:
+            numbers = tuple(int(x) if x.is_integer() and abs(x) < 2**63 else x for x in numbers)
+        return cls(numbers, expression, walks, tuple(array.dtype == bool for array in arrays))
+
+    def evaluate(
+        self, inputs: Sequence[T], number: Callable[[Any], T], apply: Callable[..., T]
+    ) -> T:
+        """As `Expression.evaluate`."""
+        return self.expression.evaluate([*inputs, *map(number, self.numbers)], number, apply)
 
 
 class ResultRow:
@@ -150,7 +167,7 @@ class ResultRow:
 
     def store(self, span: Span, *computed: Value) -> None:
         """Values that the kernel has computed come before the arrays among the inputs."""
-        expression, walks, booleans = self._formula
+        walks, booleans = self._formula.walks, self._formula.booleans
         *inputs, out = self._starts
         elements = [x.element for x, flag in zip(self._starts, booleans, strict=True) if not flag]
         number = elements[0] if elements and all(each.is_integer for each in elements) else f32
@@ -159,9 +176,9 @@ class ResultRow:
             value = start[0].repeat(span.lanes) if walk is Walk.REPEATED else start[span]
             values.append(value != 0 if boolean else as_number(value, number))
 
-        def spread(x: float) -> Value:
-            return constant(number.times(span.lanes), int(x) if number.is_integer else x)
+        def spread(x: Value) -> Value:
+            return as_number(x, number).repeat(span.lanes)
 
-        result = expression.evaluate(values, spread, partial(apply, number=number))
+        result = self._formula.evaluate(values, spread, partial(apply, number=number))
         result = as_mask(result) if booleans[-1] else result
         out[span] = as_number(result, out.element if out.element.is_integer else f32)

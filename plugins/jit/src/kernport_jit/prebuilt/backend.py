@@ -61,7 +61,7 @@ class WideningBatch(Batch):
     def launch(self, kernel: Kernel, tasks: int, cost: float, *arguments: Any) -> None:
         if kernel is evaluate:
             formula, _, *arrays = arguments
-            launch_chain(self, cost, formula.expression, *arrays)
+            launch_chain(self, cost, formula, *arrays)
             return
         given = list(arguments)
         for index in _convertible(kernel):

@@ -15,7 +15,7 @@ import kernport as kp
 from kernport.primitives import PRIMITIVES
 from kernport_jit.kernel import Kernel, encode
 from kernport_jit.kernels.elementwise import IDENTITY
-from kernport_jit.kernels.formulas import Walk, apply, as_mask, as_number
+from kernport_jit.kernels.formulas import Formula, Walk, apply, as_mask, as_number
 from kernport_jit.language import (
     Array,
     Pointer,
@@ -116,9 +116,9 @@ def _apply(
         out[span] = result if result.type.is_integer else as_number(result)
 
 
-def launch_chain(batch: Batch, cost: float, expression: kp.Expression, *arrays: kp.Array) -> None:
+def launch_chain(batch: Batch, cost: float, formula: Formula, *arrays: kp.Array) -> None:
     """The arrays have one shape, and the last of them is the result."""
-    copies_bits = expression is IDENTITY and arrays[0].dtype == arrays[1].dtype
+    copies_bits = formula.expression is IDENTITY and arrays[0].dtype == arrays[1].dtype
     if not copies_bits and any(array.dtype.kind in "iu" for array in arrays):
         raise kp.Unsupported("no kernel was built for arithmetic on integers")
     if arrays[-1].dtype == np.uint64:
@@ -145,7 +145,7 @@ def launch_chain(batch: Batch, cost: float, expression: kp.Expression, *arrays: 
         return move("load", array)[1:] == (f32, True)
 
     loaded = [step("alias" if in_place(x) else move("load", x), array=x) for x in inputs]
-    result = expression.evaluate(loaded, lambda x: step("constant", *encode([x])[1]), step)
+    result = formula.evaluate(loaded, lambda x: step("constant", *encode([float(x)])[1]), step)
     if in_place(out) and result >= len(loaded):
         steps[result][1] = describe(out)
     else:
