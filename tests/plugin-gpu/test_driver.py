@@ -2,6 +2,7 @@
 
 import gc
 import os
+import shutil
 
 import numpy as np
 import pytest
@@ -65,6 +66,40 @@ def test_a_missing_driver_or_symbol_is_declined_with_advice(stand_in):
     vendor = stand_in().vendor
     type(vendor).renamed = {**vendor.renamed, "GraphLaunch": "Unheard"}
     assert "too old to have cuUnheard: install" in Gpu([*absent, vendor]).reason
+
+
+@pytest.mark.parametrize(
+    ("place", "how"),
+    [
+        ("_rocm_sdk_core/lib/libamdhip64.so.7", "sys.path.append(root)"),
+        ("_rocm_sdk_core_nonce/lib/libamdhip64.so.8", "sys.path.append(root)"),
+        ("torch/lib/libamdhip64.so", "sys.path.append(root)"),
+        ("lib/libamdhip64.so.7", "os.environ['ROCM_PATH'] = root"),
+        ("lib/libamdhip64.so.6", "sys.prefix = root"),
+        ("any where/libamdhip64-1a2b.so.6.4.1", "ctypes.CDLL(file); sys.path.append(rival)"),
+    ],
+)
+def test_a_hip_runtime_from_a_wheel_or_already_loaded_is_the_first_tried(
+    stand_in, tmp_path, place, how
+):
+    file, rival = tmp_path / place, tmp_path / "rival"
+    for each in file, rival / "torch/lib/libamdhip64.so":
+        each.parent.mkdir(parents=True)
+        shutil.copy(*stand_in("gfx942").vendor.libraries, each)
+    code = f"""
+        import ctypes, os, sys
+        from kernport_gpu import driver, vendors
+        root, file, rival = {[*map(str, (tmp_path, file, rival))]}
+        {how}
+        print(driver._open(vendors.Hip())._name)
+    """
+    assert python(code).stdout == f"{file}\n"
+
+
+def test_a_driver_that_is_there_and_does_not_load_is_the_reason(tmp_path):
+    (file := tmp_path / "libcuda.so.1").write_text("damaged")
+    vendor = type("Damaged", (type(VENDORS[0]),), {"libraries": ("absent.so", str(file))})()
+    assert f"{file} does not load" in Gpu([vendor]).reason
 
 
 def test_a_triton_that_lacks_the_vendor_is_declined_with_advice(stand_in):

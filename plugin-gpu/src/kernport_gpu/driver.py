@@ -9,8 +9,8 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from cffi import FFI
@@ -243,7 +243,11 @@ def _bind(vendor: Vendor) -> dict[str, Any]:
 
 def _open(vendor: Vendor) -> ctypes.CDLL:
     """Through ctypes, because cffi follows a miss with a slow search that runs a compiler."""
+    failures = []
     for name in vendor.libraries:
-        with suppress(OSError):
+        try:
             return ctypes.CDLL(name)
-    raise Absent(f"{vendor.libraries[0]} is missing: {vendor.driver_advice}")
+        except OSError as error:
+            if Path(name).is_absolute() and os.access(name, os.F_OK):
+                failures.append(f"{name} does not load: {error}")
+    raise Unsupported(failures[0]) if failures else Absent(f"no driver: {vendor.driver_advice}")

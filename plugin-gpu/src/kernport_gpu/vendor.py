@@ -36,8 +36,6 @@ class Exchange(NamedTuple):
 
 class Vendor(ABC):
     name: ClassVar[str]
-    #: The driver's file names, in the order in which they are tried.
-    libraries: ClassVar[tuple[str, ...]]
     #: A symbol is the prefix and then the binding's name of the function, or what replaces that.
     prefix: ClassVar[str]
     renamed: ClassVar[Mapping[str, str]]
@@ -52,6 +50,11 @@ class Vendor(ABC):
     #: What to install for a driver, and for a Triton that compiles for it.
     driver_advice: ClassVar[str]
     compiler_advice: ClassVar[str] = "pip install triton"
+
+    @property
+    @abstractmethod
+    def libraries(self) -> tuple[str, ...]:
+        """The driver's files, by name or path, in the order in which they are tried."""
 
     def symbol(self, function: str) -> str:
         return self.prefix + self.renamed.get(function, function)

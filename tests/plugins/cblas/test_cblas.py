@@ -26,6 +26,24 @@ def test_debians_libraries(name):
     run(sys.executable, *command, tests, cwd=ROOT, LD_LIBRARY_PATH=folder, TESTED_CBLAS=file)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "place",
+    ["lib/libmkl_rt.so.3", "lib/libmkl_rt.so.1", "loader/libmkl_rt.so.4", "loader/libblis-mt.so.5"],
+)
+def test_any_version_is_found_in_the_environment_or_by_the_loader(tmp_path, place):
+    (file := tmp_path / place).parent.mkdir()
+    file.symlink_to(ROOT / ".blas/blis/libblis.so.4")
+    code = f"""
+        import sys
+        from kernport_cblas import library
+        library._USUAL = [each for each in library._USUAL if "open" not in each]  # the system's
+        sys.prefix = {str(tmp_path)!r}
+        print(library.find_library(None).file)
+    """
+    assert python(code, LD_LIBRARY_PATH=tmp_path / "loader").stdout.endswith(f"{file.name}\n")
+
+
 def test_a_file_that_is_no_cblas_is_the_reason(tmp_path):
     assert "missing.so is not a usable CBLAS" in Cblas(str(tmp_path / "missing.so")).reason
     assert "cblas_" in Cblas(np.random.mtrand.__file__).reason
