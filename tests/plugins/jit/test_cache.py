@@ -1,8 +1,11 @@
+import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from kernport.settings import settings
+from kernport_jit import cache
 from tests.helpers import python
 
 CALL = """
@@ -97,3 +100,53 @@ def test_a_kernel_loads_when_the_free_pages_lie_gigabytes_apart():
         print(np.allclose(x, np.tanh(np.cos(np.sin(np.e)))))
     """
     assert python(code).stdout == "True\n"
+
+
+@pytest.fixture
+def use(tmp_path, monkeypatch):
+    """Asks a cache with room for 64 entries for one, and tells whether it had to be built."""
+    monkeypatch.setattr(settings(), "cache", tmp_path)
+    monkeypatch.setattr(cache, "MAX_BYTES", 64 * 4096)
+
+    def use(name):
+        built = []
+        assert cache.cached(str(name), [], lambda: built.append(name) or b"code") == b"code"
+        for file in tmp_path.glob("*.kernel"):  # An hour goes by, as a coarse clock would not show.
+            then = file.stat().st_mtime - 3600
+            os.utime(file, (then, then))
+        return bool(built)
+
+    return use
+
+
+def test_a_full_cache_loses_what_was_used_least_recently(tmp_path, use):
+    assert use("favourite")
+    for number in range(100):
+        assert use(number)
+        assert not use("favourite")
+    assert len(list(tmp_path.iterdir())) == 64
+    assert [use(number) for number in (99, 37, 36)] == [False, False, True]
+
+
+def test_trimming_takes_a_dead_writer_s_file_and_nobody_else_s(tmp_path, use):
+    key = "0" * 64
+    others = "notes.txt", "mine.kernel", f"{key}.kernel.old", f"a{key}.kernel", "tmp1.partial"
+    for name in *others, f"{key}.kernelab_12.partial":
+        (tmp_path / name).write_bytes(bytes(1 << 20))
+        os.utime(tmp_path / name, (0, 0))
+    (tmp_path / f"{key}.kernel").mkdir()
+    before = set(tmp_path.iterdir())
+    use("anything")
+    assert [each.name for each in before if not each.exists()] == [f"{key}.kernelab_12.partial"]
+
+
+def test_processes_that_trim_one_folder_at_once_get_their_own_code(tmp_path):
+    code = """
+        from kernport_jit import cache
+        cache.MAX_BYTES = 16 * 4096
+        for name in np.random.default_rng({}).integers(40, size=300).astype(str).tolist():
+            assert cache.cached(name, [], lambda: name.encode() * 1000) == name.encode() * 1000
+    """
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda seed: python(code.format(seed), KERNPORT_CACHE=tmp_path), range(3)))
+    assert len(list(tmp_path.iterdir())) <= 16 + 3

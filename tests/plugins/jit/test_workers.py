@@ -1,12 +1,14 @@
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import kernport as kp
 from kernport_jit import Kernel
+from kernport_jit.backend import Portable
 from kernport_jit.language import require
 from tests.helpers import normal, python
 
@@ -59,6 +61,17 @@ def test_a_fault_in_any_task_stops_the_batch_and_frees_the_pool():
     assert (counts == 1).all()
 
 
+@pytest.mark.parametrize("threads", [2, 5])
+def test_a_caller_that_sleeps_is_woken_once_every_task_is_done(threads, restore_threads):
+    kp.set_threads(threads)
+    impatient = Portable(replace(Portable().library.isa, spins=0)).recording()
+    impatient.launch(count, 20_000, 1e7, 2**62, counts := np.zeros(20_000, np.int64))
+    counting_batch(1000, cost=1e7)[0].replay()  # Workers keep the loop that they start with.
+    for turn in range(1, 2000):
+        impatient.replay()
+        assert counts.min() == counts.max() == turn
+
+
 def test_python_threads_may_call_at_once():
     w, inputs = kp.quantize(normal(512, 512), "q4_0"), [normal(n, 512) for n in range(1, 41)]
     with ThreadPoolExecutor(8) as pool:
@@ -103,7 +116,6 @@ def test_idle_workers_sleep_in_the_kernel_and_wake_for_work():
     assert python(SET_UP + code).stdout == "2 True\n"
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="there is no SIGINT to send")
 def test_ctrl_c_stops_a_long_replay_and_the_next_call_is_right():
     code = """
         from kernport_graph import jit
@@ -117,7 +129,7 @@ def test_ctrl_c_stops_a_long_replay_and_the_next_call_is_right():
         big, finished = np.ones((8192, 1024), "f"), np.zeros(1, "f")
         prefill.compile(big, finished)
         try:
-            threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
+            threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
             prefill(big, finished)
         except KeyboardInterrupt:
             print(finished, (kp.linear(x, w) == wanted).all())

@@ -32,6 +32,8 @@ from kernport_jit.runtime.batch import Batch, capturing
 if TYPE_CHECKING:
     from kernport.export import Exporter
 
+_LLVMLITE = "0.50"
+
 
 class CpuBackend(kp.Backend):
     """A processor's plugin subclasses this, and says in `detect` which instruction set to use."""
@@ -329,7 +331,14 @@ def _apply(batch: Batch, x: Array, finish: Finish) -> None:
 
 def require_llvm() -> None:
     if find_spec("llvmlite") is None:
-        raise kp.Unsupported("llvmlite is not installed; it is the `llvm` extra of kernport-jit")
+        raise kp.Unsupported(
+            "llvmlite is not installed; it is the `llvm` extra of kernport-jit, "
+            "which leaves it out where it has no wheel, as on an Intel Mac"
+        )
+    from llvmlite import __version__ as version
+
+    if not version.startswith(f"{_LLVMLITE}."):  # Each has another LLVM, with other intrinsics.
+        raise kp.Unsupported(f"it needs llvmlite {_LLVMLITE}, not {version}")
 
 
 class Portable(CpuBackend):

@@ -5,9 +5,9 @@ held for good, or has it free a module that LLVM has freed already.
 """
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
@@ -73,10 +73,7 @@ def assembly(name: str, body: "Body", isa: Isa) -> str:
 @uninterrupted()
 def link(name: str, code: bytes) -> int:
     """The address of a function in object code. It is never freed: a worker may be inside it."""
-    library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-    tracker = library.export_symbol(name).link(_linker(), f"kernel{next(_library_numbers)}")
-    tracker.detach()
-    return int(tracker[name])
+    return _linker()(name, code)
 
 
 def _optimized(name: str, body: "Body", isa: Isa) -> Any:
@@ -100,19 +97,37 @@ def _machine(isa: Isa) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     triple = isa.triple or host_triple()
-    # The linker on Windows may put code and its constants any distance apart.
-    is_scattered = "windows" in triple and triple.endswith("-elf")
-    reloc, model = ("static", "large") if is_scattered else ("pic", "default")
+    # MCJIT cannot make the table through which position-independent code calls a library.
+    for_mcjit = "windows" in triple and triple.endswith("-elf")
+    reloc, model = ("static", "jitdefault") if for_mcjit else ("pic", "default")
     return llvm.Target.from_triple(triple).create_target_machine(
         isa.cpu, ",".join(isa.features), opt=3, reloc=reloc, codemodel=model, abiname=isa.abi
     )
 
 
 @cache
-def _linker() -> Any:
-    """With a warm cache only this runs, and the other targets' pages are never read."""
+def _linker() -> Callable[[str, bytes], int]:
+    """One that keeps an object in one piece: code cannot reach constants that land 2 GiB away.
+
+    With a warm cache only this runs, and the other targets' pages are never read.
+    """
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    # JITLink keeps an object in one piece. The older linker maps each section on its own, and
-    # aborts the process if two land over 2 GiB apart. Windows has only the older one.
-    return llvm.create_lljit_compiler(use_jit_link=sys.platform != "win32")
+    if sys.platform != "win32":
+        return partial(_link_by_jitlink, llvm.create_lljit_compiler(use_jit_link=True))
+    # Windows has no JITLink. The older linker needs llvmlite's memory manager, and that MCJIT.
+    machine = llvm.Target.from_triple(host_triple()).create_target_machine()
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine, use_lmm=True)
+    return partial(_link_by_mcjit, engine)
+
+
+def _link_by_jitlink(jit: Any, name: str, code: bytes) -> int:
+    library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    tracker = library.export_symbol(name).link(jit, f"kernel{next(_library_numbers)}")
+    tracker.detach()
+    return int(tracker[name])
+
+
+def _link_by_mcjit(engine: Any, name: str, code: bytes) -> int:
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    return int(engine.get_function_address(name))
