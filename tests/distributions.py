@@ -39,7 +39,7 @@ def unpacked_sdist(project):
     folder = new_folder()
     run(sys.executable, "-m", "hatchling", "build", "-t", "sdist", "-d", folder, cwd=ROOT / project)
     (sdist,) = folder.iterdir()
-    run("tar", "-xzf", sdist, "-C", folder)
+    shutil.unpack_archive(sdist, folder, filter="data")
     return folder / sdist.name.removesuffix(".tar.gz")
 
 

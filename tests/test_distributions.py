@@ -58,28 +58,47 @@ def test_each_has_the_version_of_the_rest_and_asks_the_same_of_them(project):
             assert each.specifier == f"=={VERSION}"
 
 
+def holds(requirement, system, machine):
+    place = {"sys_platform": system, "platform_machine": machine}
+    return not requirement.marker or requirement.marker.evaluate(place)
+
+
 @pytest.mark.parametrize(
-    ("machine", "plugin"),
+    ("system", "machine", "plugins"),
     [
-        ("x86_64", "x86"),
-        ("AMD64", "x86"),
-        ("aarch64", "arm"),
-        ("arm64", "arm"),
-        ("ARM64", "arm"),
-        ("ppc64le", "jit"),
+        ("linux", "x86_64", ["x86"]),
+        ("linux", "aarch64", ["arm"]),
+        ("linux", "ppc64le", []),
+        ("darwin", "x86_64", ["x86"]),
+        ("darwin", "arm64", ["arm"]),
+        ("win32", "AMD64", ["arm", "x86"]),
+        ("win32", "ARM64", ["arm", "x86"]),  # An x64 Python on an Arm laptop says this too.
     ],
 )
-def test_the_root_brings_the_plugin_for_the_machine_by_path(machine, plugin):
+def test_the_root_brings_the_plugin_for_the_machine_by_path(system, machine, plugins):
     metadata = Metadata.from_email((unpacked_sdist(".") / "PKG-INFO").read_bytes())
-    brought = {
-        each.name: each.url
-        for each in metadata.requires_dist
-        if not each.marker or each.marker.evaluate({"platform_machine": machine})
-    }
+    brought = {x.name: x.url for x in metadata.requires_dist if holds(x, system, machine)}
     urls = {name_of(project): (ROOT / project).as_uri() for project in PROJECTS}
-    parts = "graph", "jit", "llm", "onnx", plugin
+    parts = "graph", "jit", "llm", "onnx", *plugins
     names = "kernport", *(f"kernport-{part}" for part in parts)
     assert brought == {name: urls[name] for name in names}
+
+
+@pytest.mark.parametrize(
+    ("system", "machine", "published"),
+    [
+        ("linux", "x86_64", {"llvmlite", "triton"}),
+        ("darwin", "x86_64", set()),
+        ("darwin", "arm64", {"llvmlite"}),
+        ("win32", "AMD64", {"llvmlite"}),
+        ("win32", "ARM64", {"llvmlite"}),
+    ],
+)
+def test_no_compiler_is_asked_for_where_it_has_no_wheel(system, machine, published):
+    needs = [each for project in PROJECTS for each in requirements(project)]
+    needs += map(Requirement, pyproject(".")["dependency-groups"]["test"])
+    asked = {each.name for each in needs if holds(each, system, machine)}
+    assert asked & {"llvmlite", "triton"} == published
 
 
 def test_importing_core_loads_no_plugin_and_no_library_that_can_wait():
