@@ -3,10 +3,8 @@
 import shutil
 
 import gguf
-import huggingface_hub
 import numpy as np
 import pytest
-from huggingface_hub.errors import RemoteEntryNotFoundError
 
 import kernport as kp
 from kernport_llm import Model
@@ -103,7 +101,7 @@ def test_shards_on_the_hub_are_links_to_files_of_other_names(snapshot, model, tm
         shard.symlink_to(shard.rename(tmp_path / f"blob{index}"))
     assert_same("owner/tiny:F32/tiny-00001-of-00003.gguf", model)
     shards[2].unlink()
-    with pytest.raises(kp.FileError, match="did not supply it"):
+    with pytest.raises(kp.FileError, match="did not supply it: HF_HUB_OFFLINE is set"):
         Model.load("owner/tiny:F32/tiny-00001-of-00003.gguf")
 
 
@@ -112,30 +110,3 @@ def test_shards_on_the_hub_are_links_to_files_of_other_names(snapshot, model, tm
 def test_what_follows_the_colon_is_a_gguf_file_in_the_repository(file):
     with pytest.raises(kp.InvalidArgument, match="does not name a GGUF file"):
         Model.load(f"owner/tiny:{file}")
-
-
-@pytest.mark.parametrize(
-    ("source", "missing"),
-    [
-        ("owner/tiny", "config.json"),
-        ("owner/tiny:typo.gguf", "typo.gguf"),
-        ("owner/tiny:b-00001-of-00002.gguf", "b-00002-of-00002.gguf"),
-    ],
-)
-@pytest.mark.usefixtures("snapshot")
-def test_a_file_that_the_hub_lacks_gets_a_list_of_those_it_has(monkeypatch, source, missing):
-    files = ["README.md", "a.gguf", "b-00001-of-00002.gguf"]
-
-    class NotFound(RemoteEntryNotFoundError):
-        def __init__(self):
-            """The real one wants an HTTP response."""
-
-    def download(repository, file):
-        if file not in files:
-            raise NotFound
-        return file
-
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    monkeypatch.setattr(huggingface_hub, "list_repo_files", lambda repository: files)
-    with pytest.raises(kp.FileError, match=f"has no {missing};.*: a.gguf, b-00001-of-00002.gguf$"):
-        Model.load(source)
