@@ -3,6 +3,7 @@
 A missing tool fails a test, and never skips it.
 """
 
+import json
 import re
 import sys
 import tempfile
@@ -70,6 +71,20 @@ def perplexity(model, text_path, context=512, chunks=-1):
     options += "--threads", kp.get_threads()
     done = program("llama-perplexity", "--model", model, "--file", text_path, *options)
     return float(re.search(r"Final estimate: PPL = (\S+)", done.stdout + done.stderr)[1])
+
+
+def tokenize(model, text):
+    """The ids of `text`, without BOS."""
+    with tempfile.TemporaryDirectory() as folder:
+        (file := Path(folder, "text")).write_bytes(text.encode())
+        options = "--file", file, "--ids", "--no-bos", "--no-escape", "--log-disable"
+        return json.loads(program("llama-tokenize", "--model", model, *options).stdout)
+
+
+def end_ids(model):
+    """The tokens that end generation."""
+    done = program("llama-tokenize", "--model", model, "--prompt", "a")
+    return {*map(int, re.findall(r"EOG token *= (\d+)", done.stdout + done.stderr))}
 
 
 def logits(model, ids):

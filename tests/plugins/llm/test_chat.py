@@ -56,6 +56,22 @@ def test_clear_keeps_the_system_prompt_and_exit_leaves(tiny_gguf):
     assert messages == [SYSTEM, user("/etc/hosts")]
 
 
+def test_commands_do_not_reach_the_model_unless_escaped(tiny_gguf):
+    result, messages = talk(tiny_gguf, "/help\n /? \n//no_think now\n// a\n/QUIT\nthree\n")
+    assert result.stderr.count("/clear forgets") == 2
+    assert messages[::2] == [user("/no_think now"), user("// a")]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [("/claer", "did you mean '/clear'"), ("/set x 1", "//set"), ("/clear all", "nothing after")],
+)
+def test_a_line_that_only_looks_like_a_command_is_refused(tiny_gguf, line, message):
+    result, _ = talk(tiny_gguf, line)
+    assert message in str(result.exception)
+    assert result.stdout == ""
+
+
 def test_an_interrupted_answer_stays_in_the_conversation(tiny_gguf, model, monkeypatch):
     pieces = list(model.chat([user("one")], max_tokens=6))
     assert len(pieces) > 2

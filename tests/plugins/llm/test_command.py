@@ -1,6 +1,8 @@
+import os
 import re
 import subprocess
 import sys
+from contextlib import nullcontext
 from unittest.mock import patch
 
 import pytest
@@ -8,7 +10,7 @@ from click.testing import CliRunner
 
 import kernport as kp
 from kernport_llm import Model
-from kernport_llm.commands import generate
+from kernport_llm.commands import chat, generate, perplexity, quantize, stdin
 from tests.plugins.llm.tiny import Tiny
 
 HELLO = [{"role": "user", "content": "hello"}]
@@ -85,7 +87,6 @@ def test_a_prompt_reads_the_same_however_it_was_saved(tiny_gguf, tmp_path, way, 
         (PROMPT.encode("cp1252"), [], "--encoding"),
         ("hello".encode("utf-16-le"), [], "NUL"),
         (b"hello", ["--encoding=klingon"], "unknown encoding"),
-        (b"hello", ["hi", "--file=-"], "not both"),
         (b"hello", ["--raw", "--system=x"], "--raw"),
     ],
 )
@@ -93,6 +94,75 @@ def test_a_bad_prompt_is_explained(tiny_gguf, data, options, message):
     result = CliRunner().invoke(generate, [str(tiny_gguf), *options], input=data)
     assert isinstance(result.exception, kp.KernportError | SystemExit)
     assert message in f"{result.exception}{result.stderr}"
+
+
+def prompt_of(*arguments, input=None):
+    with patch.object(Model, "chat", autospec=True, side_effect=Model.chat) as spy:
+        arguments = [*map(str, arguments), "--max-tokens=0"]
+        CliRunner().invoke(generate, arguments, input=input, catch_exceptions=False)
+    return spy.call_args.args[1][0]["content"]
+
+
+def test_a_pipe_a_file_and_the_argument_all_reach_the_model(tiny_gguf, tmp_path):
+    (path := tmp_path / "notes.txt").write_text("notes\n")
+    assert prompt_of(tiny_gguf, "why?", input="text\n") == "text\n\nwhy?"
+    assert prompt_of(tiny_gguf, "why?", "--file=-", input="text\n") == "text\n\nwhy?"
+    assert prompt_of(tiny_gguf, "why?", "-f", path, input="text") == "text\n\nnotes\n\nwhy?"
+    assert prompt_of(tiny_gguf, "why?", input="") == "why?"
+
+
+@pytest.mark.parametrize("when", ["during the wait", "too late", "never"])
+def test_a_pipe_that_is_silent_at_first(tiny_gguf, monkeypatch, capsys, when):
+    monkeypatch.setattr(stdin, "PATIENCE", 0)
+    readable, writable = os.pipe()
+    with os.fdopen(readable) as pipe, os.fdopen(writable, "w") as writer:
+        monkeypatch.setattr(sys, "stdin", pipe)
+        # It is asked at once, after it has said that it waits, and after the answer.
+        turns, is_ready = iter(["", "during the wait", "too late"]), stdin.is_ready
+
+        def write_in_turn(*seconds):
+            if next(turns) == when:
+                writer.write("text")
+                writer.close()
+            return is_ready(*seconds)
+
+        monkeypatch.setattr(stdin, "is_ready", write_in_turn)
+        late = pytest.raises(kp.InvalidArgument, match="too late")
+        with (
+            patch.object(Model, "chat", autospec=True, side_effect=Model.chat) as spy,
+            late if when == "too late" else nullcontext(),
+        ):
+            generate([str(tiny_gguf), "why?", "--max-tokens=0"], standalone_mode=False)
+    heard = when == "during the wait"
+    assert spy.call_args.args[1][0]["content"] == ("text\n\nwhy?" if heard else "why?")
+    assert ("nothing came on standard input" in capsys.readouterr().err) != heard
+
+
+@pytest.mark.parametrize("command", [generate, chat])
+def test_escapes_in_a_stop_string(tiny_gguf, command):
+    typed = [r"\n", r"é\t\r\x41\u4f60", r"\\n", r"\end{document}", "\n"]
+    options = [str(tiny_gguf), "--max-tokens=0", *(f"--stop={each}" for each in typed)]
+    with patch.object(Model, "chat", autospec=True, side_effect=Model.chat) as spy:
+        CliRunner().invoke(command, options, input="hello", catch_exceptions=False)
+    assert spy.call_args.kwargs["stop"] == ("\n", "é\t\rA你", r"\n", r"\end{document}", "\n")
+
+
+@pytest.mark.parametrize("name", ["Q4_K_M", "q5_k_m", "Q6_K", "q5_0", "Q4_1", "BF16"])
+def test_every_command_takes_every_format_and_mix(tiny_gguf, tmp_path, name):
+    def output(command, model, *arguments):
+        with kp.using("fallback"):
+            result = CliRunner().invoke(command, [str(model), *arguments], input="hello " * 20)
+        assert result.exit_code == 0, result.exception
+        return result.stdout
+
+    output(quantize, tiny_gguf, str(file := tmp_path / "a.gguf"), "--format", name)
+    for command, *arguments in [
+        (generate, "--max-tokens=4"),
+        (chat, "--max-tokens=4"),
+        (perplexity, "-", "--context=8"),
+    ]:
+        converted = output(command, tiny_gguf, "--quantize", name, *arguments)
+        assert converted == output(command, file, *arguments)
 
 
 def python(*arguments):

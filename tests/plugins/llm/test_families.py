@@ -125,6 +125,13 @@ def test_longrope_reads_a_sequence_again_when_it_crosses_its_reach(tmp_path):
     assert model.generate_batch(batch, max_tokens=8, **GREEDY) == expected
 
 
+def test_longrope_chooses_its_factors_by_the_whole_sequence(tmp_path, monkeypatch):
+    model = Model.load(members.longrope.write_gguf(tmp_path / "a.gguf"))
+    whole = model.logits(IDS)
+    monkeypatch.setattr(runner, "CHUNK", 25)  # The first chunk alone is within their reach.
+    assert nmse(model.logits(IDS), whole) < FLOAT16_CACHE
+
+
 def test_the_last_layer_goes_on_with_the_rows_asked_for(model, monkeypatch):
     monkeypatch.setattr(runner, "CHUNK", 25)
     with patch.object(kp, "swiglu", wraps=kp.swiglu) as swiglu:

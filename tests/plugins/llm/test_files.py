@@ -1,18 +1,16 @@
 """Missing, damaged and unsupported models get an error that names the cause."""
 
 import json
-import shutil
 import struct
 
 import gguf
-import huggingface_hub
 import numpy as np
 import pytest
 
 import kernport as kp
 from kernport_llm import Model
 from kernport_llm.files.gguf import read_gguf
-from tests.plugins.llm.tiny import Tiny
+from tests.plugins.llm.tiny import Tiny, nmse
 
 BIAS = np.ones(64, np.float32)
 
@@ -201,62 +199,12 @@ def test_bad_options_for_load(tiny_gguf, options, message):
         Model.load(tiny_gguf, **options)
 
 
-def test_a_matrix_that_does_not_split_into_blocks(write):
-    with pytest.raises(kp.Unsupported, match=r"down.*80 columns"):
-        Model.load(write(Tiny(feed_forward_width=80)), quantize="q4_0")
+def test_a_matrix_that_does_not_split_into_blocks_stays_floats(write):
+    tiny = Tiny(feed_forward_width=80)
 
+    def convert(matrix):
+        return kp.dequantize(kp.quantize(matrix, "f16" if matrix.shape[1] == 80 else "q4_0"))
 
-@pytest.fixture
-def hub(tmp_path, monkeypatch):
-    """A stand-in for the hub that holds "owner/tiny". Downloads go to `tmp_path / "cache"`."""
-    repository, cache = Tiny().write_folder(tmp_path / "hub", shards=2), tmp_path / "cache"
-    cache.mkdir()
-
-    def hf_hub_download(name, file):
-        if name != "owner/tiny":
-            raise OSError("404:\nRepository Not Found")
-        return shutil.copy(repository / file, cache)
-
-    def snapshot_download(name, allow_patterns):
-        for pattern in allow_patterns:
-            for path in repository.glob(pattern):
-                hf_hub_download(name, path.name)
-        return str(cache)
-
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", hf_hub_download)
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", snapshot_download)
-    monkeypatch.chdir(tmp_path)
-    return repository
-
-
-def test_a_hub_name_fetches_only_what_is_needed(hub, model, tmp_path):
-    needed = {path.name for path in hub.iterdir()}
-    for name in ("pytorch_model.bin", "consolidated.safetensors", "trainer_state.json"):
-        (hub / name).touch()
-    assert Model.load("owner/tiny").tokenize("hello") == model.tokenize("hello")
-    assert {path.name for path in (tmp_path / "cache").iterdir()} == needed
-
-
-def test_an_unsupported_hub_model_is_refused_before_its_weights_arrive(hub, tmp_path):
-    Tiny().write_folder(hub, config={"model_type": "gemma"})
-    with pytest.raises(kp.Unsupported, match="gemma"):
-        Model.load("owner/tiny")
-    assert [path.name for path in (tmp_path / "cache").iterdir()] == ["config.json"]
-
-
-@pytest.mark.usefixtures("hub")
-@pytest.mark.parametrize(
-    ("source", "message"),
-    [
-        ("owner/typo", "owner/typo is not a file or folder.*404: Repository Not Found"),
-        ("typo", "no file or folder.*owner/name"),
-        ("https://example.com/owner/tiny", "at https://example.*owner/name"),
-        ("models/typo.gguf", "no file or folder"),
-        ("./owner/tiny", "no file or folder"),
-        ("cache/typo", "no file or folder"),
-        ("cache", "has no config.json"),
-    ],
-)
-def test_a_source_that_is_not_there(source, message):
-    with pytest.raises(kp.FileError, match=message):
-        Model.load(source)
+    with kp.using("fallback"):
+        logits = Model.load(write(tiny), quantize="q4_0").logits([5, 6, 7])
+    assert nmse(logits, tiny.logits([5, 6, 7], convert)) < 1e-6

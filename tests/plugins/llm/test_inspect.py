@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -42,3 +43,23 @@ def test_a_model_that_would_not_load_gets_the_reason(tmp_path):
     path = Tiny().write_gguf(tmp_path / "a.gguf", tensors={"blk.1.ffn_up.weight": None})
     with pytest.raises(kp.FormatError, match=r"ffn_up\.weight is missing"):
         run(path)
+
+
+@pytest.mark.parametrize(
+    ("metadata", "tokenizer", "template"),
+    [
+        ({}, "yes", "yes"),
+        ({"tokenizer.chat_template": None}, "yes", "none"),
+        ({"tokenizer.chat_template": "{% for %}"}, "yes", "refused: .*broken"),
+        ({"tokenizer.ggml.pre": "novel"}, "refused: .*pre = 'novel'", "needs a tokenizer"),
+    ],
+)
+def test_it_says_whether_the_model_can_take_text(tmp_path, metadata, tokenizer, template):
+    path = Tiny().write_gguf(tmp_path / "a.gguf", metadata=metadata)
+    assert re.search(f"^tokenizer +{tokenizer}.*\nchat template +{template}", run(path), re.M)
+    assert re.match(tokenizer, json.loads(run(path, "--json"))["tokenizer"])
+
+
+def test_so_it_does_of_a_family_that_is_refused(tmp_path):
+    with pytest.raises(kp.Unsupported, match="mamba"):
+        run(Tiny().write_gguf(tmp_path / "a.gguf", metadata={"general.architecture": "mamba"}))

@@ -13,7 +13,6 @@ import kernport as kp
 from kernport_llm import Model
 from kernport_llm.commands.quantize import quantize
 from kernport_llm.quantize import quantize_model
-from kernport_llm.writing.mixes import MIXES
 from tests import llama_cpp
 from tests.helpers import nmse, python
 from tests.plugins.llm.tiny import Tiny
@@ -179,7 +178,7 @@ def test_bad_arguments(tiny_gguf, tmp_path, name, mix, message):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("mix", MIXES)
+@pytest.mark.parametrize("mix", ["q4_0", "q4_k_m", "q5_k_m", "q6_k", "q8_0", "f16"])
 @pytest.mark.parametrize(
     "tiny",
     [replace(WIDE, layers=11), Tiny(vocabulary=300, tied=True)],

@@ -60,7 +60,7 @@ def test_the_tensors_are_those_of_the_same_model_from_gguf(tmp_path):
 
 def test_the_tokenizer_the_end_tokens_and_the_sampling_go_along(tmp_path):
     folder = Tiny().write_folder(tmp_path, dtype=ml_dtypes.bfloat16)
-    generation = {"eos_token_id": [1, 2, 77], "do_sample": True, "top_p": 0.5, "top_k": 7}
+    generation = {"eos_token_id": [1, 2, 77, 78, 79], "do_sample": True, "top_p": 0.5, "top_k": 7}
     (folder / "generation_config.json").write_text(json.dumps(generation))
     before, after = Model.load(folder), Model.load(converted(folder, "q8_0"))
     assert after.tokenizer.encode_chat(CHAT) == before.tokenizer.encode_chat(CHAT)
@@ -102,6 +102,27 @@ def test_so_is_a_tokenizer_that_would_change(tmp_path, part, value):
     engine.save(path)
     with pytest.raises(kp.Unsupported, match=r"tokenizer\.json cuts"):
         converted(tmp_path)
+
+
+@pytest.mark.parametrize("flag", ["lstrip", "rstrip", "single_word"])
+def test_a_flag_that_other_programs_will_miss_is_kept_and_reported(tmp_path, caplog, flag):
+    path = str(Tiny().write_folder(tmp_path) / "tokenizer.json")
+    converted(tmp_path).unlink()
+    assert not caplog.text
+    engine = tokenizers.Tokenizer.from_file(path)
+    engine.add_tokens([tokenizers.AddedToken("<x>", **{flag: True})])
+    engine.save(path)
+    text = "a <x> a<x>a"
+    assert Model.load(converted(tmp_path)).tokenize(text) == engine.encode(text).ids
+    assert f"other ids round added tokens, as in {text!r}" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["qwen3moe", "gpt2", "phi3"])
+def test_a_mix_is_the_same_at_load_as_in_a_file(tmp_path, name):
+    folder = FAMILIES[name].write_folder(tmp_path)
+    with kp.using("fallback"):
+        stored = Model.load(converted(folder, "q4_k_m")).logits(IDS)
+        assert nmse(Model.load(folder, quantize="Q4_K_M").logits(IDS), stored) < 1e-9
 
 
 def test_no_file_of_the_folder_is_overwritten(tmp_path):

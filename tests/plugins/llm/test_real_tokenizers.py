@@ -8,6 +8,7 @@ import pytest
 from kernport_llm.files.gguf import read_gguf
 from kernport_llm.files.settings import Settings
 from kernport_llm.text.chat import ChatTemplate
+from kernport_llm.text.end_tokens import end_ids
 from kernport_llm.text.from_folder import tokenizer_from_folder
 from kernport_llm.text.from_gguf import tokenizer_from_gguf
 from tests import llama_cpp
@@ -49,13 +50,6 @@ def test_the_expected_ids(name):
         assert "".join(tokenizer.stream(ids, continues=False)) == text
 
 
-def peer_ids(path, text, tmp_path):
-    (file := tmp_path / "text").write_bytes(text.encode())
-    options = "--file", file, "--ids", "--no-bos", "--no-escape", "--log-disable"
-    printed = llama_cpp.program("llama-tokenize", "--model", path, *options).stdout
-    return [*map(int, printed.strip().strip("[]").split(","))]
-
-
 def mixed_text():
     """The examples in pieces, in another order."""
     rng, whole = random.Random(0), "".join(text for text, _ in examples("gpt-2"))
@@ -88,16 +82,26 @@ def test_pre_tokenizers_without_expected_files_cut_as_in_llama_cpp(pre, tmp_path
     if pre in ("tekken", "gpt-4o"):
         text = "".join(each for each in text if each.isascii() or each.upper() == each.lower())
     ours = tokenizer_from_gguf(read_gguf(path).metadata)
-    assert ours.encode(text, add_special=False) == peer_ids(path, text, tmp_path)
+    assert ours.encode(text, add_special=False) == llama_cpp.tokenize(path, text)
 
 
 @pytest.mark.parametrize("name", ["phi-3", "qwen2"])
-def test_a_chat_is_cut_as_in_llama_cpp(name, tmp_path):
+def test_a_chat_is_cut_as_in_llama_cpp(name):
     tokenizer = load(name)
     text = tokenizer.chat_template.render(TALK)
-    assert tokenizer.encode_chat(TALK) == peer_ids(
-        MODELS / f"ggml-vocab-{name}.gguf", text, tmp_path
+    assert tokenizer.encode_chat(TALK) == llama_cpp.tokenize(
+        MODELS / f"ggml-vocab-{name}.gguf", text
     )
+
+
+@pytest.mark.parametrize(
+    "name", ["gemma-4", "llama-bpe", "llama-spm", "phi-3", "qwen35", "refact", "starcoder"]
+)
+def test_generation_ends_at_the_tokens_at_which_it_does_in_llama_cpp(name):
+    wanted, source = llama_cpp.end_ids(MODELS / f"ggml-vocab-{name}.gguf"), metadata(name)
+    tokens, kinds = (source.get(f"tokenizer.ggml.{key}") for key in ("tokens", "token_type"))
+    markup = {id for id in wanted if tokens[id] == "</s>" and kinds[id] != 3}
+    assert end_ids(source) | markup == wanted
 
 
 @pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"])

@@ -8,12 +8,14 @@ from pydoc_data.topics import topics
 
 import pytest
 import sentencepiece
+import tokenizers
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
 import kernport as kp
 from kernport_llm.files.settings import Settings
 from kernport_llm.text.from_folder import tokenizer_from_folder
 from kernport_llm.text.from_gguf import tokenizer_from_gguf
+from tests.plugins.llm.random_tokenizers import FLAGS, random_text
 
 CORPUS = topics["objects"] + topics["naming"] + "\nphilosophy sop 你好 世界\n" * 20
 PARTS = [*CORPUS.split()[:300], *[" "] * 200, *"\n\t🦙é你好▁" * 9, *["    ", "<h2>", "2024"] * 9]
@@ -151,6 +153,27 @@ def test_added_tokens_and_the_space_after_them(tmp_path, peer):
         assert ours.encode("<|end|>name") == [1, end, *bare.encode("name")]
     first = from_folder(tmp_path, peer, tokenizer_config={"legacy": False})
     assert first.encode("name<|end|> name") == [1, *name, end, *name]
+
+
+def test_generated_flags_of_added_tokens(search, tmp_path, peer):
+    """The tokenizers library finds the tokens, and sentencepiece cuts the text between them."""
+    ids = {name: id for id, name in enumerate(["<|end|>", "[INST]", "<|end|>x", "tool"], len(peer))}
+    names = [*(ids := ids | {"<s>": peer.bos_id()})]
+
+    def check(seed):
+        rng = random.Random(seed)
+        flags = {name: {flag: rng.random() < 0.3 for flag in FLAGS[:3]} for name in names}
+        added = {ids[name]: {"content": name, **flags[name]} for name in names}
+        ours = from_folder(tmp_path, peer, tokenizer_config={"added_tokens_decoder": added})
+        finder = tokenizers.Tokenizer(tokenizers.models.WordLevel({"?": 0}, "?"))
+        finder.add_tokens([tokenizers.AddedToken(name, **flags[name]) for name in names])
+        for text in (random_text(rng, names) for _ in range(50)):
+            found, wanted = finder.encode(text), []
+            for id, (start, end) in zip(found.ids, found.offsets, strict=True):
+                wanted += [ids[finder.id_to_token(id)]] if id else peer.encode(text[start:end])
+            assert ours.encode(text, add_special=False) == wanted, ascii(text)
+
+    search(check, 10)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,8 @@ import tracemalloc
 from contextlib import suppress
 
 import pytest
+import tokenizers
+from tokenizers import normalizers, processors
 
 import kernport as kp
 from kernport_llm import Model
@@ -172,6 +174,34 @@ def test_tokenizer_settings_in_a_folder(tmp_path):
     assert model.tokenizer.encode_chat(HELLO) == model.tokenize("a", add_special=False)
     (tmp_path / "chat_template.jinja").write_text("c")
     assert Model.load(tmp_path).tokenizer.encode_chat(HELLO) == model.tokenize("c")
+
+
+def edit_engine(folder, **parts):
+    engine = tokenizers.Tokenizer.from_file(path := str(folder / "tokenizer.json"))
+    for name, part in parts.items():
+        setattr(engine, name, part)
+    engine.add_tokens([tokenizers.AddedToken("\t", normalized=True)])
+    engine.save(path)
+
+
+def test_a_prompt_starts_once_and_is_not_closed(tmp_path):
+    closing = processors.TemplateProcessing("<s> $A </s>", special_tokens=[("<s>", 0), ("</s>", 1)])
+    edit_engine(Tiny().write_folder(tmp_path), post_processor=closing)
+    model = Model.load(tmp_path)
+    assert model.tokenize("<s>") == [BOS, BOS, EOS]
+    assert model.generate("<s>").prompt_tokens == model.generate("").prompt_tokens == 1
+
+
+def test_a_token_that_is_normalized_to_nothing_is_refused(tmp_path):
+    edit_engine(Tiny().write_folder(tmp_path), normalizer=normalizers.Strip())
+    with pytest.raises(kp.FormatError, match="normalized to nothing"):
+        _ = Model.load(tmp_path).tokenizer
+
+
+def test_a_token_that_only_the_settings_add(tmp_path):
+    settings = {"added_tokens_decoder": {"300": {"content": "<new>", "rstrip": True}}}
+    (Tiny().write_folder(tmp_path) / "tokenizer_config.json").write_text(json.dumps(settings))
+    assert Model.load(tmp_path).tokenize("<new> ") == [BOS, 300]
 
 
 def test_bad_text(load):

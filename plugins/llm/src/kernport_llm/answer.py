@@ -1,6 +1,6 @@
 """An answer as it grows: its tokens, its text, and why it ends."""
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Container, Generator, Iterable, Iterator
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import TYPE_CHECKING, Literal
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernport_llm.sampling import Sampler, Sampling
+from kernport_llm.text.stops import involves, until
 
 if TYPE_CHECKING:
     from kernport_llm.text.tokenizer import Tokenizer
@@ -36,6 +37,7 @@ class Job:
     limit: int
     reason: Reason  # for the limit
     answer: list[int] = field(default_factory=list)
+    end: int | None = None  # the token that ended it
 
     @property
     def finished(self) -> bool:
@@ -48,7 +50,7 @@ class Job:
     def advance(self, logits: NDArray[np.float32]) -> bool:
         """Sample a token, and say whether it joined the answer."""
         if (token := self.sample(logits)) in self.end_ids:
-            self.limit, self.reason = len(self.answer), "end"
+            self.limit, self.reason, self.end = len(self.answer), "end", token
             return False
         self.answer.append(token)
         return True
@@ -72,7 +74,11 @@ class Answer(Iterator[str]):
         self.reason: Reason | None = None
         # Nothing here refers back to the answer, so dropping it frees its KV cache at once.
         self._job, self._tokens = job, tokens
-        self._pieces = _until(stop, tokenizer.stream(_timed(tokens, self.seconds), continues))
+        ids = _with_end(_timed(tokens, self.seconds), job, tokenizer.special)
+        pieces = tokenizer.stream(
+            ids, continues, wanted=lambda token: any(involves(string, token) for string in stop)
+        )
+        self._pieces = until(stop, pieces)
 
     def __next__(self) -> str:
         try:
@@ -97,20 +103,8 @@ def _timed(tokens: Iterable[int], seconds: list[float]) -> Iterator[int]:
         start = perf_counter()
 
 
-def _until(stop: tuple[str, ...], pieces: Iterable[str]) -> Generator[str, None, bool]:
-    """Yield the text before the first of the `stop` strings, and return whether there was one."""
-    held = ""  # what may yet turn out to be the start of one
-    for piece in pieces:
-        text = held + piece
-        if found := [at for string in stop if (at := text.find(string)) >= 0]:
-            if before := text[: min(found)]:
-                yield before
-            return True
-        starts = (at for at in range(len(text)) if any(s.startswith(text[at:]) for s in stop))
-        cut = next(starts, len(text))
-        held = text[cut:]
-        if cut:
-            yield text[:cut]
-    if held:
-        yield held
-    return False
+def _with_end(tokens: Iterable[int], job: Job, special: Container[int]) -> Iterator[int]:
+    """The token that ends an answer is not shown, but it may complete a stop string."""
+    yield from tokens
+    if job.end is not None and job.end in special:
+        yield job.end

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 import kernport as kp
 from kernport_llm.config import Config
+from kernport_llm.writing.mixes import Mix, find_mix
 
 if TYPE_CHECKING:
     from kernport_llm.families import Network
@@ -35,46 +36,58 @@ class Tensors:
 
     def __init__(self, path: Path, tensors: Mapping[str, Tensor]) -> None:
         self.path = path
-        self._listing = list(tensors.values())
-        self._left = dict(tensors)
-        self.quantize: str | None = None  # the format to convert matrices to
+        self._all, self._left = dict(tensors), dict(tensors)
+        self.mix: Mix | None = None  # the formats to convert matrices to
+        self._layers = 0
 
     def __contains__(self, name: str) -> bool:
         return name in self._left
 
     def listing(self) -> list[Tensor]:
         """Every tensor as it is stored, whether or not it has been handed out."""
-        return list(self._listing)
+        return list(self._all.values())
 
     @property
     def nbytes(self) -> int:
-        return sum(tensor.data.nbytes for tensor in self._listing)
+        return sum(tensor.data.nbytes for tensor in self._all.values())
+
+    def quantize(self, mix: Mix, layers: int) -> None:
+        """Convert the matrices that are handed out from now on."""
+        self.mix, self._layers = mix, layers
+
+    def formats(self) -> list[tuple[str, tuple[int, ...]]]:
+        """The format that each tensor will have if it is taken for a matrix, and its shape."""
+        return [
+            (self._format(name, tensor, tensor.shape[-1]), tensor.shape)
+            for name, tensor in self._all.items()
+        ]
 
     def shape(self, name: str) -> tuple[int, ...]:
         return self._find(name).shape
 
     def stored(self, name: str, rows: int, columns: int) -> kp.Weights:
-        """A matrix in its stored format, whatever `quantize` says."""
+        """A matrix in its stored format, whatever the mix."""
         return _in_place(self._take(name, (rows, columns)))
 
     def matrix(self, name: str, rows: int, columns: int, transposed: bool = False) -> kp.Weights:
         """A matrix to multiply by. A `transposed` one is stored as (columns, rows)."""
         tensor = self._take(name, (columns, rows) if transposed else (rows, columns))
-        return self._converted(tensor, transposed)
+        return self._converted(name, tensor, transposed)
 
     def matrices(self, name: str, count: int, rows: int, columns: int) -> list[kp.Weights]:
         """Matrices that are stacked in one tensor."""
         stack = self._take(name, (count, rows, columns))
         size = stack.data.nbytes // count
         parts = (stack.data[index * size :][:size] for index in range(count))
-        return [self._converted(replace(stack, shape=(rows, columns), data=part)) for part in parts]
+        shape = rows, columns
+        return [self._converted(name, replace(stack, shape=shape, data=part)) for part in parts]
 
     def table(self, name: str, rows: int, columns: int) -> kp.Weights:
         """A matrix to look rows up in, which needs its bytes even after a backend has packed it."""
         tensor = self._take(name, (rows, columns))
-        if self.quantize in (None, tensor.format):
+        if self._format(name, tensor, columns) == tensor.format:
             return _in_place(tensor)
-        converted = self._converted(tensor)
+        converted = self._converted(name, tensor)
         return kp.Weights(converted.format, converted.shape, converted.data)
 
     def vector(self, name: str, length: int) -> NDArray[np.float32]:
@@ -86,26 +99,27 @@ class Tensors:
         for tensor in self._left.values():
             raise kp.Unsupported(f"{self.path}: a model with {tensor.name} is not supported")
 
-    def _converted(self, tensor: Tensor, transposed: bool = False) -> kp.Weights:
+    def _format(self, name: str, tensor: Tensor, columns: int) -> str:
+        if self.mix is None:
+            return tensor.format
+        return self.mix.format_for(name, columns, self._layers, "output.weight" not in self._all)
+
+    def _converted(self, name: str, tensor: Tensor, transposed: bool = False) -> kp.Weights:
         """Converted at first use, so that the result goes as soon as a backend has packed it."""
-        format, source = self.quantize or tensor.format, _in_place(tensor)
+        rows, columns = tensor.shape[::-1] if transposed else tensor.shape
+        format, source = self._format(name, tensor, columns), _in_place(tensor)
         if format == tensor.format and not transposed:
             return source
-        rows, columns = tensor.shape[::-1] if transposed else tensor.shape
-        if columns % (block := kp.FORMATS[format].block):
-            raise kp.Unsupported(
-                f"cannot quantize {tensor.name} to {format}: "
-                f"its {columns} columns do not split into blocks of {block}"
-            )
+        encode = (self.mix or find_mix(format)).encode
 
         def convert() -> NDArray[np.uint8]:
             if transposed:
-                data = kp.quantize(kp.dequantize(source).T, format).data
+                data = encode(kp.dequantize(source).T, format)
             else:
                 data = np.empty((rows, kp.FORMATS[format].row_bytes(columns)), np.uint8)
                 for slab in slabs(source):
-                    data[slab] = kp.quantize(source.decode(slab), format).data
-                data.flags.writeable = False
+                    data[slab] = encode(source.decode(slab), format)
+            data.flags.writeable = False
             tensor.release()
             return data
 

@@ -20,6 +20,7 @@ from kernport_llm.files import open_checkpoint
 from kernport_llm.kv_cache import CachePool, KVCache
 from kernport_llm.runner import Runner, chunks
 from kernport_llm.sampling import Sampler, Sampling
+from kernport_llm.writing.mixes import find_mix
 
 if TYPE_CHECKING:
     from kernport_llm.text.chat import Messages
@@ -55,20 +56,20 @@ class Model:
     ) -> Self:
         """Load a GGUF file, a folder of safetensors, or a model on the Hugging Face Hub.
 
-        `quantize` names a format to convert every matrix to. Without a `device`, the model goes to
-        an accelerator that has room and kernels for it, if there is one. `context` replaces the
-        model's own limit on the tokens in a sequence.
+        `quantize` names a format, or a mix such as "q4_k_m", to convert the matrices to. Without a
+        `device`, the model goes to an accelerator that has room and kernels for it, if there is
+        one. `context` replaces the model's own limit on the tokens in a sequence.
         """
         # A wrong argument fails before any download.
-        if quantize is not None:
-            quantize = kp.quantize(np.zeros((1, 256), np.float32), quantize).format
+        mix = None if quantize is None else find_mix(quantize)
         if context is not None:
             context = whole_number("context", context, 1)
         if device is not None:
             device = kp.device(device)
 
         checkpoint = open_checkpoint(source)
-        checkpoint.tensors.quantize = quantize
+        if mix is not None:
+            checkpoint.tensors.quantize(mix, checkpoint.config.layers)
         config = replace(checkpoint.config, context=context or checkpoint.config.context)
         return cls(replace(checkpoint, config=config), device)
 
@@ -77,7 +78,7 @@ class Model:
         from kernport_llm.pickling import fingerprint, reopen
 
         (path, device), tensors = self._source, self._tensors
-        arguments = path, tensors.quantize, device, self.context
+        arguments = path, tensors.mix and tensors.mix.name, device, self.context
         choices = {"end_ids": self.end_ids, "sampling": self.sampling}
         return reopen, (type(self), arguments, fingerprint(tensors)), choices
 
@@ -92,7 +93,7 @@ class Model:
         return self._tokenizer()
 
     def tokenize(self, text: str, add_special: bool = True) -> list[int]:
-        """The ids of `text`, after a BOS token if `add_special` and the model wants one."""
+        """The ids of `text`; with `add_special`, also those that go round it, such as BOS."""
         return self.tokenizer.encode(text, add_special)
 
     def generate(self, prompt: str, *, stop: Stop = None, **options: Unpack[Options]) -> Answer:
@@ -100,7 +101,7 @@ class Model:
 
         The other options are those of `generate_ids`.
         """
-        ids = self.tokenizer.encode(prompt, context=self.context)
+        ids = self.tokenizer.encode_prompt(prompt, context=self.context)
         return self._answer(ids, stop, options, continues=bool(prompt))
 
     def chat(
@@ -134,9 +135,9 @@ class Model:
         with self._caches.borrow() as cache:
             cache.reserve(len(prompt), used=0)
             for chunk in chunks(prompt[:start]):
-                self._runner.append(cache, chunk, outputs=0)
+                self._runner.append(cache, chunk, outputs=0, total=len(prompt))
             for chunk, rows in zip(chunks(prompt[start:]), chunks(logits), strict=True):
-                rows[:] = self._runner.append(cache, chunk, outputs=len(chunk))
+                rows[:] = self._runner.append(cache, chunk, outputs=len(chunk), total=len(prompt))
         return logits
 
     def _prompt(self, ids: TokenIds, spare: int) -> NDArray[np.int32]:
@@ -199,21 +200,12 @@ class Model:
 
 
 def _place(checkpoint: Checkpoint) -> str:
-    tensors = checkpoint.tensors
-    kinds = {(tensors.quantize or each.format, each.shape[-2:]) for each in tensors.listing()}
+    formats = checkpoint.tensors.formats()
     # Their bytes are never asked for.
     matrices = [
         kp.Weights(format, (shape[0], shape[1]), bytes)
-        for format, shape in kinds
-        if len(shape) == 2 and format in kp.FORMATS
+        for format, shape in {(format, shape[-2:]) for format, shape in formats}
+        if len(shape) == 2
     ]
-    return device_for(_weight_bytes(checkpoint), matrices) or "cpu"
-
-
-def _weight_bytes(checkpoint: Checkpoint) -> int:
-    tensors = checkpoint.tensors
-    if tensors.quantize is None:
-        return tensors.nbytes
-    format = kp.FORMATS[tensors.quantize]
-    values = sum(math.prod(tensor.shape) for tensor in tensors.listing())
-    return values // format.block * format.block_bytes
+    nbytes = sum(kp.FORMATS[format].row_bytes(math.prod(shape)) for format, shape in formats)
+    return device_for(nbytes, matrices) or "cpu"

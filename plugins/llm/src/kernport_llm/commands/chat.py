@@ -1,6 +1,7 @@
 """`kernport chat`: a conversation in the terminal."""
 
 import io
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import closing, suppress
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import kernport as kp
+from kernport.errors import unknown
 from kernport_llm.arguments import ContextFull
 from kernport_llm.commands import common
 
@@ -17,8 +19,15 @@ if TYPE_CHECKING:
 
 _HELP = (
     "Enter sends a message, and Alt-Enter starts a new line. Ctrl-C stops an answer. "
-    "/clear forgets the conversation, and /exit or Ctrl-D leaves."
+    "/clear forgets the conversation, /help shows this, and /exit or Ctrl-D leaves."
 )
+_COMMANDS = {
+    spelling: names.split()[0]
+    for names in ("/clear /new /reset", "/exit /quit /bye", "/help /?")
+    for spelling in names.split()
+}
+# A path, such as /etc/hosts, is no command.
+_COMMAND = re.compile(r"\s*(?P<escape>/?)(?P<line>(?P<name>/(\?|[a-zA-Z][\w-]*))(\s.*)?)", re.S)
 _MAKE_ROOM = "/clear starts a new conversation, and --context sets the limit"
 
 Message = dict[str, str]
@@ -53,18 +62,35 @@ def chat(
     interactive = sys.stdin.isatty()
     messages = opening
     for line in _typed_lines() if interactive else _piped_lines():
-        if line.strip() == "/exit":
-            return
-        if line.strip() == "/clear":
-            messages = opening
-        elif line.strip():
-            try:
-                messages = _take_turn(model, messages, line, options)
-            except kp.KernportError as error:
-                if not interactive:
-                    raise
-                advice = f": {_MAKE_ROOM}" if isinstance(error, ContextFull) else ""
-                click.echo(f"{error}{advice}", err=True)
+        try:
+            match _parse(line):
+                case "/exit", _:
+                    return
+                case "/clear", _:
+                    messages = opening
+                case "/help", _:
+                    click.echo(_HELP, err=True)
+                case _, text if text.strip():
+                    messages = _take_turn(model, messages, text, options)
+        except kp.KernportError as error:
+            if not interactive:
+                raise
+            advice = f": {_MAKE_ROOM}" if isinstance(error, ContextFull) else ""
+            click.echo(f"{error}{advice}", err=True)
+
+
+def _parse(line: str) -> tuple[str | None, str]:
+    """A command, or else the text of a message."""
+    if not (found := _COMMAND.fullmatch(line)):
+        return None, line
+    if found["escape"]:
+        return None, found["line"]
+    name, advice = found["name"], f"to send this as a message, start it with /{found['name']}"
+    if name.lower() not in _COMMANDS:
+        raise kp.InvalidArgument(f"{unknown('command', name, _COMMANDS)} ({advice})")
+    if line.strip() != name:
+        raise kp.InvalidArgument(f"{name} takes nothing after it ({advice})")
+    return _COMMANDS[name.lower()], ""
 
 
 def _take_turn(

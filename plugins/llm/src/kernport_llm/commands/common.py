@@ -1,6 +1,7 @@
 """What several commands share."""
 
 import io
+import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
@@ -12,6 +13,9 @@ if TYPE_CHECKING:
     from kernport_llm.answer import Answer
 
 LARGEST_TEXT = 64 << 20  # bytes
+FORMATS_HELP = "A mix, q4_k_m or q5_k_m, or a format such as q4_0, q6_k, q8_0 or f16"
+
+_ESCAPE = re.compile(r"\\([nrt\\]|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4})")
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -25,10 +29,15 @@ def _together(*decorators: Callable[[Any], Any]) -> Callable[[_Command], _Comman
     return decorate
 
 
+def _unescaped(text: str) -> str:
+    """Shells make a line break hard to type. Any other backslash stays as it is."""
+    return _ESCAPE.sub(lambda escape: escape[0].encode().decode("unicode_escape"), text)
+
+
 model_argument = click.argument("source", metavar="MODEL")
 
 quantize_option = click.option(
-    "--quantize", metavar="FORMAT", help="Convert the weights, to q4_0 for instance."
+    "--quantize", metavar="FORMAT", help=f"Convert the weights. {FORMATS_HELP}."
 )
 device_option = click.option(
     "--device", help="Such as cpu. [default: an accelerator with room, or else cpu]"
@@ -49,7 +58,13 @@ sampling_options = _together(
     click.option("--min-p", type=float, help="Leave out tokens below this share of the likeliest."),
     click.option("--repetition-penalty", type=float, help="Above 1, discourage repeated tokens."),
     click.option("--seed", type=int, help="Make sampling repeatable."),
-    click.option("--stop", multiple=True, help="End the answer before this text. Repeatable."),
+    click.option(
+        "--stop",
+        type=_unescaped,
+        metavar="TEXT",
+        multiple=True,
+        help=r"End the answer before this text, in which \n is a line break. Repeatable.",
+    ),
 )
 
 system_option = click.option("--system", metavar="TEXT", help="The system prompt.")

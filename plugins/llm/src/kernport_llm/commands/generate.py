@@ -8,13 +8,15 @@ import click
 
 import kernport as kp
 from kernport_llm.answer import MAX_TOKENS
-from kernport_llm.commands import common
+from kernport_llm.commands import common, stdin
 
 
 @click.command()
 @common.model_argument
 @click.argument("prompt", required=False)
-@click.option("--file", "-f", type=click.File("rb"), help="Read the prompt from this file.")
+@click.option(
+    "--file", "-f", type=click.File("rb"), help="Read text from this file, or - for a pipe."
+)
 @common.encoding_option
 @common.system_option
 @click.option("--raw", is_flag=True, help="Continue PROMPT as it is, without the chat template.")
@@ -37,14 +39,14 @@ def generate(
 ) -> None:
     """Answer PROMPT with a language model.
 
-    MODEL is a GGUF file, a folder of safetensors, or a name on the Hugging Face Hub. Without PROMPT
-    or --file, the prompt comes from standard input. Sampling is the model's own unless set here.
+    MODEL is a GGUF file, a folder of safetensors, or a name on the Hugging Face Hub. Text from a
+    pipe or from --file goes before PROMPT. Sampling is the model's own unless set here.
     """
     from kernport_llm.model import Model
 
     if raw and system is not None:
         raise click.UsageError("--system needs the chat template, which --raw leaves out")
-    prompt = _read_prompt(prompt, file, encoding)
+    prompt, gave_up = _read_prompt(prompt, file, encoding)
     model = Model.load(source, quantize=quantize, device=device, context=context)
     if raw or (model.tokenizer.chat_template is None and system is None):
         answer = model.generate(prompt, **options)
@@ -67,17 +69,27 @@ def generate(
         click.echo(_rate("prompt", answer.prompt_tokens, answer.seconds[0]), err=True)
     if steps := answer.seconds[1:]:
         click.echo(_rate("generation", len(steps), sum(steps)), err=True)
+    if gave_up and stdin.is_ready() and sys.stdin.buffer.read(1):
+        raise kp.InvalidArgument(
+            "text came on standard input too late to be in the prompt: --file - waits for it"
+        )
 
 
-def _read_prompt(prompt: str | None, file: BinaryIO | None, encoding: str) -> str:
-    if prompt is not None and file is not None:
-        raise click.UsageError("give PROMPT or --file, not both")
-    if prompt is None and file is None and sys.stdin.isatty():
+def _read_prompt(prompt: str | None, file: BinaryIO | None, encoding: str) -> tuple[str, bool]:
+    """Standard input, the file and the argument in turn; and whether the first stayed silent."""
+    files, gave_up = [file] if file else [], False
+    if prompt is None and file is None and not stdin.is_redirected():
         raise click.UsageError("give a PROMPT, a --file, or text through a pipe")
-    if prompt is not None and prompt != "-":
-        return prompt
+    if sys.stdin is not None and file is not sys.stdin.buffer:
+        asked = prompt == "-" or (prompt is None and file is None)
+        gave_up = not asked and stdin.is_redirected() and not stdin.await_input()
+        if asked or (stdin.is_redirected() and not gave_up):
+            files.insert(0, sys.stdin.buffer)
+    if gave_up:
+        click.echo("nothing came on standard input, so the prompt goes without it", err=True)
     # Editors and `echo` end the last line, but a model would take that for part of the prompt.
-    return common.read_text(file or sys.stdin.buffer, encoding).removesuffix("\n")
+    texts = [common.read_text(each, encoding).removesuffix("\n") for each in files]
+    return "\n\n".join(filter(None, [*texts, None if prompt == "-" else prompt])), gave_up
 
 
 def _rate(phase: str, tokens: int, seconds: float) -> str:

@@ -13,6 +13,7 @@ from kernport_llm.commands.common import device_option, model_argument
 
 if TYPE_CHECKING:
     from kernport_llm.checkpoint import Tensor
+    from kernport_llm.model import Model
 
 _SIZES = (
     "layers",
@@ -31,7 +32,7 @@ _SIZES = (
 @device_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of tables.")
 def inspect(source: str, device: str | None, as_json: bool) -> None:
-    """Show MODEL's family, sizes and formats, and the backend for each format."""
+    """Show MODEL's family, sizes and formats, their backends, and whether it can take text."""
     from tabulate import tabulate
 
     from kernport_llm.files import open_checkpoint
@@ -47,6 +48,7 @@ def inspect(source: str, device: str | None, as_json: bool) -> None:
         **{size: getattr(config, size) for size in _SIZES},
         "tied_embeddings": config.tied,
         "device": model.device.name,
+        **_text_facts(model),
     }
     if as_json:
         click.echo(json.dumps(facts | {"formats": formats}, indent=2))
@@ -54,6 +56,22 @@ def inspect(source: str, device: str | None, as_json: bool) -> None:
     rows = [(name.replace("_", " "), _shown(value)) for name, value in facts.items()]
     click.echo(tabulate(rows, tablefmt="plain", disable_numparse=True) + "\n")
     click.echo(tabulate(formats, "keys", intfmt=",", missingval="-"))
+
+
+def _text_facts(model: "Model") -> dict[str, str]:
+    """A model loads without these, and then works only by ids, or cannot chat."""
+    try:
+        tokenizer = model.tokenizer
+        tokenizer.encode("Hi")
+    except kp.KernportError as error:
+        return {"tokenizer": f"refused: {error}", "chat_template": "needs a tokenizer"}
+    template = "yes" if tokenizer.chat_template else "none"
+    try:
+        if tokenizer.chat_template:
+            tokenizer.encode_chat([{"role": "user", "content": "Hi"}])
+    except kp.KernportError as error:
+        template = f"refused: {error}"
+    return {"tokenizer": "yes", "chat_template": template}
 
 
 def _formats(tensors: "list[Tensor]", device: str) -> list[dict[str, Any]]:

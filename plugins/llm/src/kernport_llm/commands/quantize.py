@@ -5,8 +5,7 @@ from pathlib import Path
 
 import click
 
-from kernport_llm.commands.common import model_argument
-from kernport_llm.writing.mixes import MIXES
+from kernport_llm.commands.common import FORMATS_HELP, model_argument
 
 
 @click.command()
@@ -14,8 +13,10 @@ from kernport_llm.writing.mixes import MIXES
 @click.argument("target", metavar="OUTPUT", type=click.Path(path_type=Path))
 @click.option(
     "--format",
+    "--quantize",
     "mix",
-    type=click.Choice(list(MIXES), case_sensitive=False),
+    metavar="FORMAT",
+    help=f"{FORMATS_HELP}.",
     default="q4_k_m",
     show_default=True,
 )

@@ -1,31 +1,30 @@
 """The tokenizer in a folder that transformers saved."""
 
-from itertools import takewhile
+from collections.abc import Iterator
 from pathlib import Path
 
 import tokenizers
+from tokenizers import AddedToken
 
 import kernport as kp
 from kernport_llm.files.settings import Settings
 from kernport_llm.text import publishers
-from kernport_llm.text.chat import ChatTemplate
+from kernport_llm.text.from_json import named_tokens, parse_engine, tokenizer_from_engine
 from kernport_llm.text.kinds import Kind
 from kernport_llm.text.older_files import read_glm4_ranks, read_sentencepiece
 from kernport_llm.text.tokenizer import Tokenizer
 from kernport_llm.text.vocabulary import Vocabulary
 
 _MOST_ADDED = 1 << 20  # ids beyond the vocabulary's last
+_FLAGS = "lstrip", "rstrip", "single_word"
 
 
 def tokenizer_from_folder(folder: Path) -> Tokenizer:
     try:
         settings = Settings.from_json(folder / "tokenizer_config.json", optional=True)
-        legacy = Settings.from_json(folder / "special_tokens_map.json", optional=True)
-        keys = "bos_token", "eos_token", "unk_token", "pad_token"
-        named = {key: token for key in keys if (token := settings.token(key) or legacy.token(key))}
-        template = _chat_template(folder, settings)
-        if (path := folder / "tokenizer.json").is_file():
-            return _from_json(path, settings, template, named)
+        named, template = read_named_tokens(folder), _chat_template(folder, settings)
+        if (folder / "tokenizer.json").is_file():
+            return tokenizer_from_engine(read_engine(folder), settings, template, named)
         if (path := folder / "tokenizer.model").is_file():
             return _from_model(path, settings, template, named)
     except kp.KernportError:
@@ -37,25 +36,20 @@ def tokenizer_from_folder(folder: Path) -> Tokenizer:
     )
 
 
-def _from_json(path: Path, settings: Settings, template: str, named: dict[str, str]) -> Tokenizer:
-    text = _read_text(path)
-    try:
-        engine = tokenizers.Tokenizer.from_str(text)
-    except Exception as error:  # the library raises nothing more specific
-        raise kp.FormatError(f"{path} is not a tokenizer that can be read: {error}") from error
-    engine.no_padding()
-    engine.no_truncation()
+def read_named_tokens(folder: Path) -> dict[str, str]:
+    names = "tokenizer_config.json", "special_tokens_map.json"
+    return named_tokens(*(Settings.from_json(folder / name, optional=True) for name in names))
 
-    # What starts every sequence goes by the settings, or else by the engine's own habit.
-    sample = engine.encode("a")
-    start = sample.ids[: len([*takewhile(bool, sample.special_tokens_mask)])]
-    if not settings.flag("add_bos_token", bool(start)):
-        start = []
-    elif not start and (bos := engine.token_to_id(named.get("bos_token", ""))) is not None:
-        start = [bos]
-    eos = engine.token_to_id(named.get("eos_token", ""))
-    chat = ChatTemplate(template, named) if template else None
-    return Tokenizer(engine, start, chat, [] if eos is None else [eos])
+
+def read_engine(folder: Path) -> tokenizers.Tokenizer:
+    """tokenizer.json, and the tokens that only tokenizer_config.json puts after its last."""
+    path = folder / "tokenizer.json"
+    engine = parse_engine(_read_text(path), path)
+    settings = Settings.from_json(folder / "tokenizer_config.json", optional=True)
+    for id, token in sorted(_added_tokens(settings), key=lambda pair: pair[0]):
+        if engine.token_to_id(token.content) is None and id == engine.get_vocab_size():
+            engine.add_tokens([token])
+    return engine
 
 
 def _from_model(path: Path, settings: Settings, template: str, named: dict[str, str]) -> Tokenizer:
@@ -79,6 +73,8 @@ def _from_model(path: Path, settings: Settings, template: str, named: dict[str, 
         vocabulary.start_ids = [vocabulary.tokens.index(bos)]
     if (eos := named.get("eos_token")) in vocabulary.tokens:
         vocabulary.end_ids = [vocabulary.tokens.index(eos)]
+        if settings.flag("add_eos_token", False):
+            vocabulary.closing_ids = [*vocabulary.end_ids]
     vocabulary.template, vocabulary.template_tokens = template, named
     if family == "chatglm":
         names = settings.text("name_or_path", ""), config.text("_name_or_path", "")
@@ -97,16 +93,23 @@ def _add_tokens(vocabulary: Vocabulary, settings: Settings, named: dict[str, str
         id = older.checked(token, None, "a token id", lambda id: type(id) is int and 0 <= id < most)
         vocabulary.put(id, token, Kind.CONTROL if token in named.values() else Kind.ADDED)
 
-    added, swallowing = settings.section("added_tokens_decoder"), set()
-    for key in added:
-        if not (key.isdecimal() and len(key) < 10 and (id := int(key)) < most):
-            raise kp.FormatError(f"{settings.path}: {key!r} is not a token id")
-        token, flags = added.token(key), added.section(key)
+    for id, added in _added_tokens(settings):
+        if id >= most:
+            raise kp.FormatError(f"{settings.path}: '{id}' is not a token id")
         if vocabulary.kinds[id : id + 1] not in ([Kind.UNKNOWN], [Kind.CONTROL]):
-            vocabulary.put(id, token, Kind.CONTROL if flags.flag("special", False) else Kind.ADDED)
-        if flags.flag("rstrip", False):
-            swallowing.add(token)
-    vocabulary.swallows_space = swallowing
+            vocabulary.put(id, added.content, Kind.CONTROL if added.special else Kind.ADDED)
+        vocabulary.flags[added.content] = {name for name in _FLAGS if getattr(added, name)}
+
+
+def _added_tokens(settings: Settings) -> Iterator[tuple[int, AddedToken]]:
+    added = settings.section("added_tokens_decoder")
+    for key in added:
+        if not (key.isdecimal() and len(key) < 10):
+            raise kp.FormatError(f"{settings.path}: {key!r} is not a token id")
+        entry = added.section(key)
+        flags = {name: entry.flag(name, False) for name in (*_FLAGS, "special")}
+        normalized = entry.flag("normalized", not flags["special"])
+        yield int(key), AddedToken(added.token(key), normalized=normalized, **flags)
 
 
 def _chat_template(folder: Path, settings: Settings) -> str:

@@ -5,14 +5,30 @@ from typing import Any
 
 import kernport as kp
 from kernport_llm.files.settings import Settings
-from kernport_llm.text import publishers
+from kernport_llm.text import end_tokens, publishers
+from kernport_llm.text.from_json import named_tokens, parse_engine, tokenizer_from_engine
 from kernport_llm.text.kinds import Kind
 from kernport_llm.text.pre_tokenizers import PRE_TOKENIZERS
 from kernport_llm.text.tokenizer import Tokenizer
 from kernport_llm.text.vocabulary import Vocabulary
 
+#: GGUF's key for a whole tokenizer.json, and the prefix of what we keep of the files beside it.
+JSON_KEY, OWN_PREFIX = "tokenizer.huggingface.json", "tokenizer.kernport."
+
+# GGUF's name for each role that a chat template may ask for.
+_ROLES = {"bos": "bos_token", "eos": "eos_token", "unknown": "unk_token", "padding": "pad_token"}
+
 
 def tokenizer_from_gguf(metadata: Settings) -> Tokenizer:
+    own = metadata.under(OWN_PREFIX)
+    if "add_bos_token" not in own:
+        return _from_lists(metadata)
+    engine = parse_engine(metadata.text(JSON_KEY), metadata.path)
+    template = metadata.text("tokenizer.chat_template", "")
+    return tokenizer_from_engine(engine, own, template, named_tokens(own))
+
+
+def _from_lists(metadata: Settings) -> Tokenizer:
     settings = metadata.under("tokenizer.ggml.")
     if settings.text("model", "none") in ("none", "no_vocab"):
         raise kp.Unsupported(f"{settings.path} has no tokenizer, so the model works only by ids")
@@ -28,6 +44,9 @@ def tokenizer_from_gguf(metadata: Settings) -> Tokenizer:
         _read_sentencepiece(settings, vocabulary)
     else:
         _read_byte_level(settings, vocabulary)
+    for id in end_tokens.by_name(metadata):
+        if kinds[id] in (Kind.NORMAL, Kind.SYMBOL):  # A template could not write it otherwise.
+            kinds[id] = Kind.CONTROL
 
     family, name = metadata.text("general.architecture", ""), metadata.text("general.name", "")
     words = vocabulary.words
@@ -45,8 +64,13 @@ def tokenizer_from_gguf(metadata: Settings) -> Tokenizer:
     add_bos = family != "baichuan" if words is None else words.add_bos
     if settings.flag("add_bos_token", add_bos) and "bos" in ids:
         vocabulary.start_ids = [ids["bos"]]
+    if settings.flag("add_eos_token", False) and "eos" in ids:
+        vocabulary.closing_ids = [ids["eos"]]
+    for role in ("unknown", "padding"):  # Converters leave nonsense here, as few models use them.
+        if type(id := settings.get(f"{role}_token_id")) is int and 0 <= id < len(tokens):
+            ids[role] = id
     vocabulary.template = metadata.text("tokenizer.chat_template", "")
-    vocabulary.template_tokens = {f"{role}_token": tokens[id] for role, id in ids.items()}
+    vocabulary.template_tokens = {_ROLES[role]: tokens[id] for role, id in ids.items()}
 
     if "glm" in family:
         publishers.complete_glm(vocabulary, name)

@@ -64,4 +64,4 @@ def complete_baichuan(vocabulary: Vocabulary, chat: bool) -> None:
 def complete_phi3(vocabulary: Vocabulary) -> None:
     """The tokens that frame a turn take the line break after them."""
     framing = {token for token in vocabulary.tokens if token.startswith("<|") and len(token) > 2}
-    vocabulary.swallows_space = (framing | {"</s>"}) - {"<|endoftext|>"}
+    vocabulary.flags = {token: {"rstrip"} for token in (framing | {"</s>"}) - {"<|endoftext|>"}}

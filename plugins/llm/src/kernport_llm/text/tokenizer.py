@@ -1,22 +1,16 @@
 """A model's tokenizer, whichever kind of file it came from."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 
 import tokenizers
-from tokenizers import normalizers
 
 import kernport as kp
 from kernport_llm.arguments import ContextFull
 from kernport_llm.text.chat import ChatTemplate, Messages, checked_messages
-
-# The library looks for special tokens first and normalizes afterwards. So their text stays text if
-# it is broken up by a mark that the normalizer takes out. Unicode keeps these three for such uses.
-_MARK = "\ufdd0\ufdd1\ufdd2"
-
-# Many fine-tuned models leave the tokens that frame a turn unmarked.
-_LOOKS_SPECIAL = re.compile(r"<\|.+\|>|<\uff5c.+\uff5c>|</?s>|<(start|end)_of_turn>")
+from kernport_llm.text.literal import Escaper
+from kernport_llm.text.stops import Special
 
 
 class Tokenizer:
@@ -29,22 +23,23 @@ class Tokenizer:
         chat_template: ChatTemplate | None,
         end_ids: Iterable[int] = (),
         prepare: Callable[[str], str] = str,
+        closing_ids: Iterable[int] = (),
     ) -> None:
         """`prepare` rewrites each text before the engine sees it."""
         #: What the model wants first in every sequence: nothing, a BOS token, or GLM's two.
         self.start_ids = list(start_ids)
+        #: What its tokenizer puts after a whole text. Few put anything.
+        self.closing_ids = list(closing_ids)
         #: Tokens that end a text, though the model's settings may not list them.
         self.end_ids = frozenset(end_ids)
+        #: The text of each token that `decode` leaves out, by its id.
+        self.special = {
+            id: Special(token.content)
+            for id, token in engine.get_added_tokens_decoder().items()
+            if token.special
+        }
         self.chat_template = chat_template
-        self._engine, self._prepare = engine, prepare
-
-        added = engine.get_added_tokens_decoder().values()
-        special = [each for each in added if each.special or _LOOKS_SPECIAL.fullmatch(each.content)]
-        self._special = [each.content for each in special]
-        if late := [each for each in special if each.normalized]:  # these would lose the mark first
-            engine.add_tokens([_matched_early(each) for each in late])
-        steps = [normalizers.Replace(_MARK, ""), engine.normalizer]
-        engine.normalizer = normalizers.Sequence([step for step in steps if step is not None])
+        self._engine, self._prepare, self._escaper = engine, prepare, Escaper(engine)
 
     @property
     def bos_id(self) -> int | None:
@@ -57,26 +52,28 @@ class Tokenizer:
 
         With a `context`, text that is far too long for it is refused without being read through.
         """
-        if not isinstance(text, str):
-            raise kp.DTypeError(f"expected text, not {type(text).__name__}")
-        try:
-            text.encode()
-        except UnicodeEncodeError as error:
-            raise kp.InvalidArgument(f"the text is not valid Unicode: {error}") from error
-        if context is not None:
-            self._refuse_overlong(text, context)
-        ids = self._encode(self._literal(text) if literal else text)
-        return self.start_ids + ids if add_special and ids[:1] != self.start_ids[:1] else ids
+        _check_text(text)
+        if literal and self._escaper.is_needed(text):
+            ids = self._encode(self._escaper.engine, self._escaper.escape(text), context)
+        else:
+            ids = self._encode(self._engine, text, context)
+        return self.start_ids + ids + self.closing_ids if add_special else ids
+
+    def encode_prompt(self, text: str, context: int | None = None) -> list[int]:
+        """A text to be continued: it is not closed, and starts only once."""
+        return self._started(self.encode(text, add_special=False, context=context))
 
     def encode_chat(self, messages: Messages, context: int | None = None) -> list[int]:
         """The prompt that asks for a reply. Only the template can put special tokens in it."""
         if self.chat_template is None:
             raise kp.Unsupported(f"this model has no chat template: {self.chat_advice}")
-        literal = [
-            {key: self._literal(value) for key, value in message.items()}
-            for message in checked_messages(messages)
-        ]
-        return self.encode(self.chat_template.render(literal), context=context)
+        texts = [_check_text(text) for each in checked_messages(messages) for text in each.values()]
+        engine = self._engine
+        if any(map(self._escaper.is_needed, texts)):
+            engine, escape = self._escaper.engine, self._escaper.escape
+            messages = [{key: escape(text) for key, text in each.items()} for each in messages]
+        prompt = _check_text(self.chat_template.render(messages))
+        return self._started(self._encode(engine, prompt, context))
 
     def decode(self, ids: Iterable[int]) -> str:
         """The text of `ids`, less special tokens."""
@@ -85,10 +82,13 @@ class Tokenizer:
         except (TypeError, OverflowError) as error:
             raise kp.InvalidArgument(f"token ids are whole numbers from 0 up: {error}") from error
 
-    def stream(self, ids: Iterable[int], continues: bool) -> Iterator[str]:
+    def stream(
+        self, ids: Iterable[int], continues: bool, wanted: Callable[[str], bool] = lambda _: False
+    ) -> Iterator[str]:
         """Yield the text of `ids` as they arrive, holding back a character until it is whole.
 
         SentencePiece drops the space that starts a text, so say whether this `continues` one.
+        A special token is left out, unless its text is `wanted`: then it comes as a `Special`.
         """
         # The library's DecodeStream would lose what it holds at the end, and raises on stray bytes.
         letter, letter_length = self._letter
@@ -98,39 +98,61 @@ class Tokenizer:
         for id in ids:
             held.append(id)
             text = self.decode(lead + held)[skip:]
-            if text and not text.endswith("\N{REPLACEMENT CHARACTER}"):
+            spelled = id in self.special and wanted(self.special[id])
+            if text and (spelled or not text.endswith("\N{REPLACEMENT CHARACTER}")):
                 yield text
                 lead, skip, held, text = letter, letter_length, [], ""
+            if spelled:
+                yield self.special[id]
         if text:
             yield text
 
     @cached_property
     def _letter(self) -> tuple[list[int], int]:
-        ids = self._encode("a")
+        ids = self._encode(self._engine, "a")
         return ids, len(self.decode(ids))
 
-    def _encode(self, text: str) -> list[int]:
-        return list(self._engine.encode(self._prepare(text), add_special_tokens=False).ids)
+    def _started(self, ids: list[int]) -> list[int]:
+        """`ids` after `start_ids`, of which they may have some already."""
+        start = self.start_ids
+        had = max(count for count in range(len(start) + 1) if ids[:count] == start[:count])
+        return start + ids[had:]
 
-    def _refuse_overlong(self, text: str, context: int) -> None:
+    def _encode(
+        self, engine: tokenizers.Tokenizer, text: str, context: int | None = None
+    ) -> list[int]:
+        if context is not None:
+            self._refuse_overlong(engine, text, context)
+        with library_errors("the model's tokenizer fails on this text"):
+            return list(engine.encode(self._prepare(text), add_special_tokens=False).ids)
+
+    def _refuse_overlong(self, engine: tokenizers.Tokenizer, text: str, context: int) -> None:
         length = 32 * context
         while length < len(text):
-            if len(self._encode(text[:length])) > 2 * context:
+            if len(self._encode(engine, text[:length])) > 2 * context:
                 raise ContextFull(
                     f"the prompt has {len(text)} characters, which is far more than "
                     f"the context of {context} tokens has room for"
                 )
             length *= 2
 
-    def _literal(self, text: str) -> str:
-        for token in self._special:
-            while token in text:  # it may overlap itself
-                if len(token) == 1:
-                    raise kp.InvalidArgument(f"the text holds {token!r}, which is a special token")
-                text = text.replace(token, token[0] + _MARK + token[1:])
-        return text
+
+@contextmanager
+def library_errors(what: str) -> Iterator[None]:
+    """The library raises a bare `Exception`, or panics with a class that cannot be imported."""
+    try:
+        yield
+    except BaseException as error:
+        if type(error).__name__ not in ("Exception", "PanicException"):
+            raise
+        raise kp.FormatError(f"{what}: {error}") from error
 
 
-def _matched_early(token: tokenizers.AddedToken) -> tokenizers.AddedToken:
-    flags = {name: getattr(token, name) for name in ("single_word", "lstrip", "rstrip", "special")}
-    return tokenizers.AddedToken(token.content, normalized=False, **flags)
+def _check_text(text: str) -> str:
+    if not isinstance(text, str):
+        raise kp.DTypeError(f"expected text, not {type(text).__name__}")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise kp.InvalidArgument(f"the text is not valid Unicode: {error}") from error
+    return text

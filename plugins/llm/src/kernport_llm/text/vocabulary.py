@@ -1,8 +1,8 @@
 """A tokenizer as a list of tokens, which is how GGUF and SentencePiece files both describe one."""
 
-import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,9 @@ from kernport_llm.text.pre_tokenizers import PreTokenizer
 from kernport_llm.text.tokenizer import Tokenizer
 
 SPACE = "\N{LOWER ONE EIGHTH BLOCK}"  # how SentencePiece writes a space
+# Stands for the space before a text until added tokens have been found. It ends in a character of
+# a word, so that a `single_word` token does not turn up where the text had none.
+_PREFIX = "\ufdd3\ufdd4\N{UNDERTIE}"
 
 _LONGEST_PIECE = 512  # characters, which is as many as SentencePiece's trainer allows
 
@@ -33,8 +36,9 @@ class Vocabulary:
     merges: list[Any] | None = None  # unless the pairs are listed
     words: PreTokenizer | None = None  # for byte-level BPE; SentencePiece has none
     space_before: str = "never"  # which texts get one: the "first", or those between tokens too
-    swallows_space: Collection[str] = ()  # tokens that take the white space after them
+    flags: dict[str, set[str]] = field(default_factory=dict)  # of added tokens, such as rstrip
     start_ids: list[int] = field(default_factory=list)
+    closing_ids: list[int] = field(default_factory=list)
     end_ids: list[int] = field(default_factory=list)
     template: str = ""
     template_tokens: Mapping[str, str] = field(default_factory=dict)  # bos_token and the like
@@ -48,19 +52,11 @@ class Vocabulary:
 
     def build(self) -> Tokenizer:
         engine = self._sentencepiece() if self.words is None else self._byte_level(self.words)
-        engine.add_tokens(
-            [
-                AddedToken(
-                    token,
-                    special=kind in _SPECIAL,
-                    normalized=kind == Kind.SYMBOL,
-                    rstrip=token in self.swallows_space,
-                )
-                for token, kind in self._of_kind(Kind.SYMBOL, *_CUTTING).items()
-            ]
-        )
+        engine.add_tokens(self._added(Kind.SYMBOL, *_CUTTING))
         template = ChatTemplate(self.template, self.template_tokens) if self.template else None
-        tokenizer = Tokenizer(engine, self.start_ids, template, self.end_ids, self._spacer())
+        tokenizer = Tokenizer(
+            engine, self.start_ids, template, self.end_ids, self._spacer(), self.closing_ids
+        )
         tokenizer.chat_advice = self.chat_advice
         return tokenizer
 
@@ -75,7 +71,9 @@ class Vocabulary:
     def _sentencepiece(self) -> tokenizers.Tokenizer:
         unknown = next(iter(self._of_kind(Kind.UNKNOWN)), None)
         engine = self._bpe(unk_token=unknown, fuse_unk=True, byte_fallback=True)
-        engine.normalizer = normalizers.Replace(" ", SPACE)
+        engine.normalizer = normalizers.Sequence(
+            [normalizers.Replace(space, SPACE) for space in (_PREFIX, " ")]
+        )
         steps = [decoders.Replace(SPACE, " "), decoders.ByteFallback(), decoders.Fuse()]
         if self.space_before != "never":
             steps.append(decoders.Strip(" ", left=1))
@@ -114,17 +112,29 @@ class Vocabulary:
         """What puts SentencePiece's space before a text. The library would after each symbol."""
         if self.space_before == "never":
             return str
-        tokens = sorted(self._of_kind(*_CUTTING), key=len, reverse=True)
-        patterns = (re.escape(each) + r"\s*" * (each in self.swallows_space) for each in tokens)
-        cutter = re.compile(f"({'|'.join(patterns) or '(?!)'})")
-        texts = slice(None, 1 if self.space_before == "first" else None, 2)
+        # This cuts a text just where the engine will, and gives 0 for each part between tokens.
+        cutter = tokenizers.Tokenizer(models.WordLevel({"": 0}, ""))
+        cutter.add_tokens(self._added(*_CUTTING))
 
         def spaced(text: str) -> str:
-            parts = cutter.split(text)  # texts and tokens by turns
-            parts[texts] = [part and SPACE + part for part in parts[texts]]
-            return "".join(parts)
+            parts = cutter.encode(text)
+            starts = [at for id, (at, _) in zip(parts.ids, parts.offsets, strict=True) if id == 0]
+            if self.space_before == "first":  # This scheme does not add a second space.
+                starts = [at for at in starts if at == 0 and text[0] not in (" ", SPACE)]
+            return _PREFIX.join(text[start:end] for start, end in pairwise([0, *starts, len(text)]))
 
         return spaced
+
+    def _added(self, *kinds: int) -> list[AddedToken]:
+        return [
+            AddedToken(
+                token,
+                special=kind in _SPECIAL,
+                normalized=kind == Kind.SYMBOL,
+                **dict.fromkeys(self.flags.get(token, ()), True),
+            )
+            for token, kind in self._of_kind(*kinds).items()
+        ]
 
     def _of_kind(self, *kinds: int) -> dict[str, int]:
         pairs = zip(self.tokens, self.kinds, strict=True)

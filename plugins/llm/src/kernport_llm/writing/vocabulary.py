@@ -1,6 +1,11 @@
-"""A folder's tokenizer.json as GGUF's keys, which must then cut text just as it does."""
+"""A folder's tokenizer.json as GGUF's keys.
+
+GGUF's lists of tokens and merges cannot say all that it can, so the file holds it whole as well.
+kernport reads that, and other programs the lists, which must cut ordinary text just as it does.
+"""
 
 import json
+import logging
 import re
 from pathlib import Path
 from typing import Any
@@ -10,53 +15,84 @@ import tokenizers
 import kernport as kp
 from kernport_llm.checkpoint import Checkpoint
 from kernport_llm.files.settings import Settings
-from kernport_llm.text.from_gguf import tokenizer_from_gguf
+from kernport_llm.text.from_folder import read_engine, read_named_tokens
+from kernport_llm.text.from_gguf import JSON_KEY, OWN_PREFIX, tokenizer_from_gguf
 from kernport_llm.text.kinds import Kind
 from kernport_llm.text.pre_tokenizers import PRE_TOKENIZERS
+from kernport_llm.text.tokenizer import Tokenizer
 from kernport_llm.text.vocabulary import SPACE
 
+_ACCENT = "e\N{COMBINING ACUTE ACCENT}"
 # Text that each of the known ways to cut words cuts differently.
 _SAMPLE = (
     "It's 1234567 o'Clock, WE'LL see\n\n  camelCase(x)/\n\ttwo         spaces 3.14 "
-    "e\N{COMBINING ACUTE ACCENT} caf\xe9 \u4e2d\u6587 \U0001f642!\r\n"
+    f"{_ACCENT} caf\xe9 \u4e2d\u6587 \U0001f642!\r\n"
 )
 
 
 def tokenizer_keys(folder: Path, checkpoint: Checkpoint, general: dict[str, Any]) -> dict[str, Any]:
     if not (path := folder / "tokenizer.json").is_file():
         raise kp.Unsupported(f"{folder} has no {path.name}, from which to make GGUF's vocabulary")
-    tokenizer = checkpoint.build_tokenizer()
-    engine = tokenizers.Tokenizer.from_str(path.read_text("utf-8-sig"))
-    model = json.loads(engine.to_str())["model"]  # in today's layout, whatever the file's age
+    tokenizer, engine = checkpoint.build_tokenizer(), read_engine(folder)
+    document = json.loads(whole := engine.to_str())  # in today's layout, whatever the file's age
+    named = read_named_tokens(folder)
+    bos, eos = (engine.token_to_id(named.get(f"{role}_token", "")) for role in ("bos", "eos"))
+    rows = range(checkpoint.config.vocabulary)
+    ends = [id for id in checkpoint.end_ids | tokenizer.end_ids if id in rows]
+    ends.sort(key=lambda id: (id != eos, id))
+
+    lists = _lists(path, engine, document["model"], len(rows))
+    start = tokenizer.bos_id if tokenizer.start_ids else bos
+    roles = [("bos", start), *zip(("eos", "eot", "eom"), ends, strict=False)]
+    lists |= {f"{role}_token_id": id for role, id in roles if id is not None and id in rows}
+    lists["add_bos_token"] = len(tokenizer.start_ids) == 1
+    keys = {f"tokenizer.ggml.{key}": value for key, value in lists.items()}
+    added = [each["content"] for each in document["added_tokens"]]
+    _compare(path, tokenizer, tokenizer_from_gguf(Settings(path, general | keys)), added)
+
+    own = named | {
+        "add_bos_token": bool(tokenizer.start_ids),
+        "add_eos_token": bool(tokenizer.closing_ids),
+        "end_token_ids": ends,
+    }
+    keys |= {JSON_KEY: whole} | {OWN_PREFIX + key: value for key, value in own.items()}
+    if tokenizer.chat_template:
+        keys["tokenizer.chat_template"] = tokenizer.chat_template.source
+    return keys
+
+
+def _lists(
+    path: Path, engine: tokenizers.Tokenizer, model: dict[str, Any], count: int
+) -> dict[str, Any]:
     if model["type"] != "BPE":
         raise kp.Unsupported(f"{path}: a {model['type']} tokenizer cannot be written as GGUF")
-
-    tokens, kinds = _tokens(engine, model, checkpoint.config.vocabulary)
-    special = tokens[kinds.index(Kind.CONTROL)] if Kind.CONTROL in kinds else ""
+    tokens, kinds = _tokens(engine, model, count)
     if model["byte_fallback"]:
-        keys = _sentencepiece(model, tokens, kinds) | _spacing(engine, special)
+        keys = _sentencepiece(model, tokens, kinds) | _spacing(engine)
     else:
         merges = [" ".join(pair) for pair in model["merges"]]
         keys = {"model": "gpt2", "pre": _pre_tokenizer(path, engine, model), "merges": merges}
-    keys |= {"tokens": tokens, "token_type": [*map(int, kinds)]}
+        normalized = engine.normalizer.normalize_str(_ACCENT) if engine.normalizer else _ACCENT
+        if (composed := normalized != _ACCENT) != PRE_TOKENIZERS[keys["pre"]].composed:
+            keys["normalizer.nfc"] = composed
+    return keys | {"tokens": tokens, "token_type": [*map(int, kinds)]}
 
-    named = Settings.from_json(folder / "tokenizer_config.json", optional=True)
-    bos, eos = (engine.token_to_id(named.token(f"{role}_token")) for role in ("bos", "eos"))
-    ends = sorted(checkpoint.end_ids | tokenizer.end_ids, key=lambda id: id != eos)
-    start = tokenizer.bos_id if tokenizer.start_ids else bos
-    roles = [("bos", start), *zip(("eos", "eot", "eom"), ends, strict=False)]
-    keys |= {
-        f"{role}_token_id": id for role, id in roles if id is not None and 0 <= id < len(tokens)
-    }
-    keys["add_bos_token"] = len(tokenizer.start_ids) == 1
 
-    keys = {f"tokenizer.ggml.{key}": value for key, value in keys.items()}
-    if tokenizer.chat_template:
-        keys["tokenizer.chat_template"] = tokenizer.chat_template.source
-    written, sample = tokenizer_from_gguf(Settings(path, general | keys)), f"{_SAMPLE}{special}a"
-    if written.encode(sample) != tokenizer.encode(sample):
+def _compare(path: Path, whole: Tokenizer, from_lists: Tokenizer, added: list[str]) -> None:
+    """Hold what other programs will make of the file to what kernport will."""
+
+    def differs(text: str) -> bool:
+        return from_lists.encode(text, add_special=False) != whole.encode(text, add_special=False)
+
+    if differs(_SAMPLE):
         raise kp.Unsupported(f"{path} cuts text in a way that a GGUF file cannot record")
-    return keys
+    if text := next(filter(differs, (f"a {token} a{token}a" for token in added)), None):
+        logging.getLogger("kernport").warning(
+            "kernport will cut text as %s does, but programs that read only GGUF's own "
+            "vocabulary, such as llama.cpp, may get other ids round added tokens, as in %r",
+            path,
+            text,
+        )
 
 
 def _tokens(
@@ -85,12 +121,12 @@ def _sentencepiece(model: dict[str, Any], tokens: list[str], kinds: list[Kind]) 
     return {"model": "llama", "scores": [-1.0 - ranks.get(token, len(merges)) for token in tokens]}
 
 
-def _spacing(engine: tokenizers.Tokenizer, special: str) -> dict[str, Any]:
+def _spacing(engine: tokenizers.Tokenizer) -> dict[str, Any]:
     """Whether a space goes before a text, and whether also before one that follows a token."""
-    first, later = (
-        SPACE in "".join(engine.encode(text, add_special_tokens=False).tokens)
-        for text in ("a", f"{special}a")
-    )
+    probe = tokenizers.Tokenizer(engine.model)
+    probe.normalizer, probe.pre_tokenizer = engine.normalizer, engine.pre_tokenizer
+    probe.add_special_tokens(["<cut>"])  # The engine's own may have flags that get in the way.
+    first, later = (SPACE in "".join(probe.encode(text).tokens) for text in ("a", "<cut>a"))
     scheme = {"metaspace.prepend_scheme": "first"} if first and not later else {}
     return {"add_space_prefix": first} | scheme
 
