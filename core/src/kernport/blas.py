@@ -3,7 +3,7 @@
 import numpy as np
 
 from kernport.arguments import check_range
-from kernport.compute import NEW, finish, quietly, store, working
+from kernport.compute import NEW, euclidean_norm, finish, matmul, precise, quietly, store, working
 from kernport.devices import Array
 from kernport.expressions import Expression
 from kernport.weights import Weights
@@ -16,7 +16,7 @@ class Blas:
 
     @quietly
     def dot(self, x: Array, y: Array, out: Array = NEW) -> Array:
-        return store(working(x, out) @ working(y, out), out)
+        return store(matmul(working(x, out)[None], working(y, out)[:, None])[0, 0], out)
 
     @quietly
     def axpy(self, alpha: float, x: Array, y: Array, out: Array = NEW) -> Array:
@@ -28,15 +28,11 @@ class Blas:
 
     @quietly
     def nrm2(self, x: Array, out: Array = NEW) -> Array:
-        x = x.astype(np.result_type(working(x, out), np.float64))
-        largest = abs(x).max(initial=0)
-        return store(
-            largest * np.linalg.norm(x / largest) if 0 < largest < np.inf else largest, out
-        )
+        return store(euclidean_norm(working(x, out), 0)[0], out)
 
     @quietly
     def asum(self, x: Array, out: Array = NEW) -> Array:
-        return store(abs(working(x, out)).sum(), out)
+        return store(abs(working(x, out)).sum(dtype=precise(out.dtype)), out)
 
     def iamax(self, x: Array, out: Array = NEW) -> Array:
         return store(
@@ -47,7 +43,8 @@ class Blas:
     def gemv(
         self, a: Array, x: Array, y: Array | None, alpha: float, beta: float, out: Array = NEW
     ) -> Array:
-        return _update(working(a, out) @ working(x, out), y, alpha, beta, out)
+        product = matmul(working(a, out), working(x, out)[:, None])[:, 0]
+        return _update(product, y, alpha, beta, out)
 
     @quietly
     def ger(self, x: Array, y: Array, a: Array | None, alpha: float, out: Array = NEW) -> Array:
@@ -57,7 +54,7 @@ class Blas:
     def gemm(
         self, a: Array, b: Array, c: Array | None, alpha: float, beta: float, out: Array = NEW
     ) -> Array:
-        return _update(working(a, out) @ working(b, out), c, alpha, beta, out)
+        return _update(matmul(working(a, out), working(b, out)), c, alpha, beta, out)
 
     @quietly
     def linear(
@@ -70,7 +67,7 @@ class Blas:
         out: Array = NEW,
     ) -> Array:
         x = working(x, out)
-        product = _times(x, w) if isinstance(w, Weights) else x @ working(w, out).T
+        product = _times(x, w) if isinstance(w, Weights) else matmul(x, working(w, out).T)
         return finish(product, bias, activation, residual, out)
 
     @quietly
@@ -91,7 +88,7 @@ def _times(x: Array, w: Weights) -> Array:
     step = max(1, _WEIGHTS_AT_ONCE // max(1, w.shape[1]))
     for start in range(0, w.shape[0], step):
         rows = w.decode(slice(start, start + step)).astype(x.dtype, copy=False)
-        product[..., start : start + step] = x @ rows.T
+        product[..., start : start + step] = matmul(x, rows.T)
     return product
 
 

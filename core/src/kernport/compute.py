@@ -10,7 +10,7 @@ import numpy as np
 from kernport import primitives
 from kernport.arguments import check_range
 from kernport.devices import Array
-from kernport.dtypes import is_float, promote, widened
+from kernport.dtypes import DType, is_float, promote, widened
 from kernport.errors import InvalidArgument
 from kernport.expressions import Expression
 from kernport.weights import Weights, encode
@@ -19,6 +19,7 @@ from kernport.windows import Window
 #: The default of `out`. Dispatch allocates the result, so a method always receives an array.
 NEW: Any = None
 
+_CHAIN = 512  # The most terms that float32 adds up to five digits, whatever they are.
 _QUERIES_AT_ONCE = 128  # Keeps the memory of attention linear in the number of keys.
 
 # Overflow and NaN show in the result, as they do on every other backend.
@@ -33,6 +34,29 @@ def working(array: Array, out: Array) -> Array:
 def store(result: Array, out: Array) -> Array:
     np.copyto(out, result, casting="unsafe")
     return out
+
+
+def precise(dtype: DType) -> DType:
+    """The dtype for a long sum. Along any axis but the last, NumPy adds one by one."""
+    return np.result_type(widened(dtype), np.float64) if is_float(dtype) else dtype
+
+
+def matmul(a: Array, b: Array) -> Array:
+    """`a @ b` for matrices, without the digits that float32 loses over a long inner axis."""
+    if np.result_type(a, b) != np.float32 or a.shape[-1] <= _CHAIN:
+        return a @ b
+    total = np.float64(0)
+    for start in range(0, a.shape[-1], _CHAIN):
+        total += a[..., start : start + _CHAIN] @ b[..., start : start + _CHAIN, :]
+    return total.astype(np.float32)
+
+
+def euclidean_norm(x: Array, axis: int) -> Array:
+    """The root of the sum of squares, even where those overflow or underflow. The axis stays."""
+    x = x.astype(precise(x.dtype), copy=False)
+    peak = abs(x).max(axis, keepdims=True, initial=0)
+    unit = np.where((peak > 0) & (peak < np.inf), peak, 1)
+    return unit * np.sqrt(np.square(x / unit).sum(axis, keepdims=True))
 
 
 def compute(expression: Expression, *inputs: Array) -> Array:
@@ -88,9 +112,7 @@ class Compute:
         """`kind` is "sum", "mean", "max" or "min". `out` keeps the axis, with size 1."""
         if kind in ("max", "min"):
             return store(getattr(working(x, out), kind)(axis, keepdims=True), out)
-        # Along any axis but the last, NumPy adds one by one, and float32 would lose digits.
-        precision = np.result_type(widened(out.dtype), np.float64) if is_float(out.dtype) else None
-        total = working(x, out).sum(axis, precision, keepdims=True)
+        total = working(x, out).sum(axis, precise(out.dtype), keepdims=True)
         return store(total if kind == "sum" else total / x.shape[axis], out)
 
     def argmax(self, x: Array, axis: int, out: Array = NEW) -> Array:
@@ -105,7 +127,7 @@ class Compute:
     def softmax(self, x: Array, axis: int = -1, out: Array = NEW) -> Array:
         x = working(x, out)
         powers = np.exp(x - x.max(axis, keepdims=True))
-        return store(powers / powers.sum(axis, keepdims=True), out)
+        return store(powers / _total(powers, axis), out)
 
     @quietly
     def log_softmax(self, x: Array, axis: int = -1, out: Array = NEW) -> Array:
@@ -113,9 +135,9 @@ class Compute:
         shifted = x - x.max(axis, keepdims=True)
         # Leaving one peak's power out of the sum keeps the digits of a likely class.
         is_peak = shifted == 0
-        rest = np.where(is_peak, 0, np.exp(shifted)).sum(axis, keepdims=True)
+        rest = _total(np.where(is_peak, 0, np.exp(shifted)), axis)
         return store(
-            shifted - np.log1p(rest + (is_peak.sum(axis, x.dtype, keepdims=True) - 1)), out
+            shifted - np.log1p(rest + (is_peak.sum(axis, keepdims=True) - 1).astype(x.dtype)), out
         )
 
     @quietly
@@ -140,12 +162,13 @@ class Compute:
         out: Array = NEW,
     ) -> Array:
         x = working(x, out)
-        return _standardize(x - x.mean(axis, keepdims=True), weight, bias, eps, axis, out)
+        centred = x - x.mean(axis, precise(x.dtype), keepdims=True)
+        return _standardize(centred, weight, bias, eps, axis, out)
 
     @quietly
     def l2_norm(self, x: Array, eps: float = 1e-12, axis: int = -1, out: Array = NEW) -> Array:
         x = working(x, out)
-        return store(x / np.maximum(np.sqrt(np.sum(x * x, axis, keepdims=True)), eps), out)
+        return store(x / np.maximum(euclidean_norm(x, axis), eps), out)
 
     @quietly
     def rope(
@@ -185,7 +208,7 @@ class Compute:
             keys, values = (working(x[b, :, None, :length], out) for x in (k, v))
             for start in range(0, tokens, _QUERIES_AT_ONCE):
                 rows = np.s_[b, :, start : start + _QUERIES_AT_ONCE]
-                scores = _by_group(working(q[rows], out) * scale, groups) @ keys.mT
+                scores = matmul(_by_group(working(q[rows], out) * scale, groups), keys.mT)
                 if soft_cap is not None:
                     scores = soft_cap * np.tanh(scores / soft_cap)
                 visible = np.ones(scores.shape[-2:], bool)
@@ -266,6 +289,7 @@ class Compute:
         x = working(x, out)
         if kind == "max":
             return store(combined(np.maximum, x, -np.inf if is_float(x.dtype) else x.min()), out)
+        x = x.astype(_for_sum_of(math.prod(window.size), x.dtype), copy=False)
         inside = combined(np.add, np.ones(x.shape[2:], x.dtype), int(kind == "mean"))
         return store(combined(np.add, x, 0) / inside, out)
 
@@ -274,11 +298,20 @@ class Compute:
         return out
 
 
+def _total(x: Array, axis: int) -> Array:
+    return x.sum(axis, precise(x.dtype), keepdims=True).astype(x.dtype)
+
+
+def _for_sum_of(terms: int, dtype: DType) -> DType:
+    return precise(dtype) if terms > _CHAIN else dtype
+
+
 def _correlate(x: Array, weight: Array, window: Window, groups: int) -> Array:
     filters, positions = _by_group(weight, groups), window.positions(x.shape)
-    total = np.zeros((len(x), *filters.shape[:2], math.prod(positions)), filters.dtype)
+    dtype = _for_sum_of(math.prod(window.size), filters.dtype)
+    total = np.zeros((len(x), *filters.shape[:2], math.prod(positions)), dtype)
     for tap, pixels in _taps(x, window, 0):
-        total += filters[..., *tap] @ pixels.reshape(len(x), groups, -1, total.shape[-1])
+        total += matmul(filters[..., *tap], pixels.reshape(len(x), groups, -1, total.shape[-1]))
     return total.reshape(len(x), len(weight), *positions)
 
 
@@ -286,7 +319,7 @@ def _standardize(
     x: Array, weight: Array | None, bias: Array | None, eps: float, axis: int, out: Array
 ) -> Array:
     x = x.swapaxes(axis, -1)
-    normed = x / np.sqrt(np.mean(x * x, -1, keepdims=True) + eps)
+    normed = x / np.hypot(euclidean_norm(x, -1) / math.sqrt(x.shape[-1]), math.sqrt(eps))
     normed = normed if weight is None else normed * working(weight, out)
     finish(normed, bias, None, None, out.swapaxes(axis, -1))
     return out
@@ -312,14 +345,14 @@ def _masked_softmax(scores: Array) -> Array:
     """Softmax along the last axis, with zeros for a row that is masked throughout."""
     peak = scores.max(-1, keepdims=True, initial=np.finfo(scores.dtype).min)
     powers = np.exp(scores - peak)
-    return powers / np.maximum(powers.sum(-1, keepdims=True), 1)
+    return powers / np.maximum(_total(powers, -1), 1)
 
 
 def _weighted(weights: Array, visible: Array, values: Array) -> Array:
     """`weights @ values` over what is visible: a weight of zero would not hide NaN or infinity."""
     if (finite := np.isfinite(values)).all():
-        return weights @ values
-    total, seen = weights @ np.where(finite, values, 0), visible.astype(np.float32)
+        return matmul(weights, values)
+    total, seen = matmul(weights, np.where(finite, values, 0)), visible.astype(np.float32)
     for infinity in np.inf, -np.inf:  # NaN counts as both, whose sum it is.
         total += np.where(seen @ (~finite & (values != -infinity)) > 0, infinity, 0)
     return total

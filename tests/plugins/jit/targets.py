@@ -1,11 +1,14 @@
 """Every set of CPU kernels that this machine can run, and the fallback."""
 
+import numpy as np
 import pytest
 
+import kernport as kp
+from kernport.conformance import reference
 from kernport_jit import compiler
 from kernport_x86.plugin import X86
 from kernport_x86.tiers import TIERS
-from tests.helpers import backend_names
+from tests.helpers import assert_close, backend_names
 
 
 def _targets():
@@ -18,6 +21,22 @@ def _targets():
         for name, tier in TIERS.items():
             if name != x86.details and all(map(compiler.host_features().get, tier.needs)):
                 yield pytest.param(X86(tier), id=name, marks=pytest.mark.slow)
+
+
+def in_float64(name, *arguments, **options):
+    """What the conformance suite's reference makes of a call."""
+
+    def exact(x):
+        x = kp.dequantize(x) if isinstance(x, kp.Weights) else x
+        return x.astype(float) if isinstance(x, np.ndarray) and x.dtype.kind != "i" else x
+
+    with np.errstate(all="ignore"):
+        return np.asarray(getattr(reference, name)(*map(exact, arguments), **options))
+
+
+def check(name, *arguments, tolerance=1e-10, **options):
+    wanted = in_float64(name, *arguments, **options)
+    assert_close(getattr(kp, name)(*arguments, **options), wanted, tolerance)
 
 
 every_target = pytest.mark.parametrize("target", list(_targets()))

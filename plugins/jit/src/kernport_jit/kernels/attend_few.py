@@ -10,7 +10,7 @@ import kernport as kp
 from kernport_jit.isa import Isa
 from kernport_jit.kernel import Kernel
 from kernport_jit.kernels.scores import Group, all_finite, cap_scores, mask_scores, normalizer
-from kernport_jit.kernels.tiles import Accumulators, add_outer_product, dot_rows
+from kernport_jit.kernels.tiles import CHAIN, Accumulators, add_outer_product, dot_rows
 from kernport_jit.language import (
     LOWEST,
     Array,
@@ -33,6 +33,7 @@ from kernport_jit.language import (
     spans,
     target,
     when,
+    where,
     zeros,
 )
 
@@ -96,7 +97,8 @@ def attend_few(
             (out.at(*query.place, part) + span.start).store(total)
 
     # A hidden value has a weight of zero, which does not hide NaN or an infinity.
-    for which in loop(count):
+    hides = (first < queries[-1].start) | (first + keys > queries[0].stop) | (mask is not None)
+    for which in loop(where(hides, count, 0)):
         own, query = scores + which * pitch, group[run * count + which]
         result = out.at(*query.place, part)
         with when(~all_finite(result, v.shape[3]), rare=True):
@@ -125,17 +127,24 @@ def _to_powers(scores: Pointer, count: Value) -> tuple[Value, Value]:
 
 @Kernel
 def merge_parts(query: Value, partial: Array, out: Array) -> None:
-    parts, size = partial.row(query, inner=2), partial.shape[4]
-    peak, total = Var(LOWEST), Var(0.0)
-    for part in loop(partial.shape[3]):
+    parts, count, size = partial.row(query, inner=2), partial.shape[3], partial.shape[4]
+    peak = Var(LOWEST)
+    for part in loop(count):
         peak.value = maximum(parts[(part + 1) * size - 2], peak.value)
-    for part in loop(partial.shape[3]):
+    for part in loop(count):
         statistics = parts + ((part + 1) * size - 2)
-        statistics[0] = share = exp_of_negative(statistics[0] - peak.value)
-        total.value = fma(statistics[1], share, total.value)
+        statistics[0] = exp_of_negative(statistics[0] - peak.value)
+
+    def weighted(span: Span) -> Value:
+        total = Var(zeros(span.lanes))
+        for first in loop(0, count, CHAIN):
+            chain = Var(zeros(span.lanes))
+            for part in loop(first, minimum(first + CHAIN, count)):
+                row = parts + part * size
+                chain.value = fma(row[span], row[size - 2], chain.value)
+            total.value += chain.value
+        return total.value
+
+    factor = normalizer(weighted(Span(size - 1, 1)))
     for span in spans(out.shape[3], unroll=2):
-        weighted = Var(zeros(span.lanes))
-        for part in loop(partial.shape[3]):
-            values = (parts + part * size)[span]
-            weighted.value = fma(values, parts[(part + 1) * size - 2], weighted.value)
-        out.row(query)[span] = weighted.value * normalizer(total.value)
+        out.row(query)[span] = weighted(span) * factor

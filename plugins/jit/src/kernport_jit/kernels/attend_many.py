@@ -31,6 +31,7 @@ from kernport_jit.language import (
     ceil_div,
     exp_of_negative,
     f32,
+    fma,
     i32,
     i64,
     loop,
@@ -48,6 +49,7 @@ from kernport_jit.language import (
 
 _PITCH = MAX_WIDTH + 16  # Rows a power of two apart would share a few sets of the cache.
 _KEYS_PER_TILE = 48
+_KEYS_PER_SECTION = 256 * _KEYS_PER_TILE  # Summed apart, or late tiles would be lost in the total.
 _QUERIES_PER_TASK = 48
 
 
@@ -76,10 +78,8 @@ def attend_many(
     earliest, latest = group[base], group[base + (run - 1)]
     used = ceil_div(minimum(Group.size(q, k) - base, run), lanes) * lanes
 
-    queries, results = scratch(f32, MAX_WIDTH * run), scratch(f32, MAX_WIDTH * run)
-    peaks, totals, sight = scratch(f32, run), scratch(f32, run), _Sight(run, used, mask)
+    queries, sight = scratch(f32, MAX_WIDTH * run), _Sight(run, used, mask)
     for index in loop(0, used, side):
-        peaks[Span(index, side)], totals[Span(index, side)] = LOWEST, 0.0
         rows = []
         for lane in range(side):
             sight.add(index + lane, query := group[base + index + lane])
@@ -87,11 +87,17 @@ def attend_many(
         for span in spans(q.shape[3], lanes=side):
             for offset, column in enumerate(transpose([row[span] * scale for row in rows])):
                 (queries + ((span.start + offset) * run + index)).store(column)
-    for index in loop(0, ceil_div(v.shape[3], 8) * 8 * run, lanes):
-        results[Span(index, lanes)] = 0.0
 
+    softmax, earlier = (_OnlineSoftmax(run, used, v.shape[3]) for _ in range(2))
+    softmax.clear()
+    with when(is_long := latest.stop - earliest.start > _KEYS_PER_SECTION):
+        earlier.clear()
+    results = softmax.results
     widened, scores = scratch(f32, _KEYS_PER_TILE * _PITCH), scratch(f32, _KEYS_PER_TILE * run)
     for first in loop(earliest.start, latest.stop, _KEYS_PER_TILE):
+        with when((first > earliest.start) & ((first - earliest.start) % _KEYS_PER_SECTION == 0)):
+            earlier.absorb(softmax)
+            softmax.clear()
         count = minimum(latest.stop - first, _KEYS_PER_TILE)
         _widen(k, group.entry, group.head, first, count, widened)
         _multiply(scores, widened, (_PITCH, 1), count, queries, q.shape[3], used, add=False)
@@ -99,7 +105,7 @@ def attend_many(
         sight.apply_mask(scores, first, count)
         with when(at_edge := (first < latest.start) | (first + count > earliest.stop)):
             sight.hide_unseen(scores, first, count)
-        _advance_softmax(scores, count, used, peaks, totals, results, v.shape[3])
+        softmax.advance(scores, count)
         _widen(v, group.entry, group.head, first, count, widened)
         # A weight of zero does not hide NaN or an infinity, so such values leave the product.
         with when(at_edge | (mask is not None)):
@@ -114,9 +120,11 @@ def attend_many(
                     for span in spans(v.shape[3]):
                         values[span] = 0.0
         _multiply(results, widened, (1, _PITCH), v.shape[3], scores, count, used, add=True)
+    with when(is_long):
+        softmax.absorb(earlier)
 
     for index in loop(0, used, side):
-        factors = normalizer(totals[Span(index, side)])
+        factors = normalizer(softmax.totals[Span(index, side)])
         rows = [out.at(*group[base + index + lane].place) for lane in range(side)]
         for span in spans(v.shape[3], lanes=side):
             columns = [results[Span((span.start + at) * run + index, side)] for at in range(side)]
@@ -198,40 +206,59 @@ def _multiply(
     for span in whole_spans(columns, target().attention_tile.panels):
         tile = target().attention_tile._replace(panels=span.lanes // lanes)
         for row in loop(0, rows, tile.rows):
-            with Accumulators.over(out + (row * run + span.start), tile, lanes, run) as totals:
-                if not add:
-                    totals.sums = [[zeros(lanes)] * tile.panels] * tile.rows
-                for step in loop(depth):
-                    left = a + (row * a_strides[0] + step * a_strides[1])
-                    right = b + (step * run + span.start)
-                    totals.sums = add_outer_product(
-                        totals.sums,
-                        [left + r * a_strides[0] for r in range(tile.rows)],
-                        [right[Span(p * lanes, lanes)] for p in range(tile.panels)],
-                    )
+            totals = Accumulators([[zeros(lanes)] * tile.panels] * tile.rows)
+            for step in loop(depth):
+                left = a + (row * a_strides[0] + step * a_strides[1])
+                right = b + (step * run + span.start)
+                totals.sums = add_outer_product(
+                    totals.sums,
+                    [left + r * a_strides[0] for r in range(tile.rows)],
+                    [right[Span(p * lanes, lanes)] for p in range(tile.panels)],
+                )
+            corner = out + (row * run + span.start)
+            for r, sums in enumerate(totals.sums):
+                for p, value in enumerate(sums):
+                    place = Span(r * run + p * lanes, lanes)
+                    corner[place] = corner[place] + value if add else value
 
 
-def _advance_softmax(
-    scores: Pointer,
-    count: Value,
-    used: Value,
-    peaks: Pointer,
-    totals: Pointer,
-    results: Pointer,
-    width: Value,
-) -> None:
-    """Turn a tile of scores into powers, and rescale what earlier tiles left to the new peaks."""
-    run = run_length(target())
-    for here in whole_spans(used, 2):
-        peak = Var(peaks[here])
-        for key in loop(count):
-            peak.value = maximum((scores + key * run)[here], peak.value)
-        decay = exp_of_negative(peaks[here] - peak.value)
-        total = Var(totals[here] * decay)
-        for key in loop(count):
-            row = scores + key * run
-            row[here] = powers = exp_of_negative(row[here] - peak.value)
-            total.value += powers
-        peaks[here], totals[here] = peak.value, total.value
-        for column in loop(width):
-            (results + column * run)[here] *= decay
+class _OnlineSoftmax:
+    """Each query's peak score so far, and its sums of powers and of values, relative to that."""
+
+    def __init__(self, run: int, used: Value, width: Value) -> None:
+        self._run, self._used, self._width = run, used, width
+        self.peaks, self.totals = scratch(f32, run), scratch(f32, run)
+        self.results = scratch(f32, MAX_WIDTH * run)
+
+    def clear(self) -> None:
+        for here in whole_spans(self._used):
+            self.peaks[here], self.totals[here] = LOWEST, 0.0
+        for here in whole_spans(ceil_div(self._width, 8) * 8 * self._run):
+            self.results[here] = 0.0
+
+    def advance(self, scores: Pointer, count: Value) -> None:
+        """Turn a tile of scores into powers, and rescale the sums to the new peaks."""
+        for here in whole_spans(self._used, 2):
+            peak, total = Var(self.peaks[here]), Var(zeros(here.lanes))
+            for key in loop(count):
+                peak.value = maximum((scores + key * self._run)[here], peak.value)
+            decay = exp_of_negative(self.peaks[here] - peak.value)
+            for key in loop(count):
+                row = scores + key * self._run
+                row[here] = powers = exp_of_negative(row[here] - peak.value)
+                total.value += powers
+            self.peaks[here] = peak.value
+            self.totals[here] = fma(self.totals[here], decay, total.value)
+            for column in loop(self._width):
+                (self.results + column * self._run)[here] *= decay
+
+    def absorb(self, other: "_OnlineSoftmax") -> None:
+        """Take in the sums over other keys."""
+        for here in whole_spans(self._used):
+            peak = maximum(self.peaks[here], other.peaks[here])
+            own, theirs = (exp_of_negative(each.peaks[here] - peak) for each in (self, other))
+            self.peaks[here] = peak
+            self.totals[here] = self.totals[here] * own + other.totals[here] * theirs
+            for column in loop(self._width):
+                result, more = (each.results + column * self._run for each in (self, other))
+                result[here] = result[here] * own + more[here] * theirs

@@ -17,9 +17,17 @@ from kernport_jit.kernels.finish import Finish
 from kernport_jit.kernels.formulas import Formula, ResultRow
 from kernport_jit.kernels.packing import FloatPacking
 from kernport_jit.kernels.sources import Source, steps_in_pass
-from kernport_jit.kernels.tiles import CACHE_LINE, Accumulators, Tile, add_outer_product, even_share
+from kernport_jit.kernels.tiles import (
+    CACHE_LINE,
+    CHAIN,
+    MOST_CHAINS,
+    Accumulators,
+    Tile,
+    add_outer_product,
+    even_share,
+)
 from kernport_jit.kernels.unpacked import Vectors
-from kernport_jit.kernels.words import WordPacking, encode_words
+from kernport_jit.kernels.words import IntegerPacking, WordPacking, encode_words
 from kernport_jit.language import (
     Array,
     Pointer,
@@ -64,7 +72,7 @@ def multiply_direct(
     formula: Formula,
     *arrays: Array,
 ) -> None:
-    """A band of rows by a strip of columns. `runs` is (passes, runs, 3), as `_runs` makes it."""
+    """A band of rows by a strip of columns. `runs` is (passes, chains, runs, 3): see `_chains`."""
     packing, tile, lanes = plan.packing, plan.tile, plan.packing.lanes
     rows, columns, width = arrays[-1].shape[-2], arrays[-1].shape[-1], tile.panels * lanes
 
@@ -80,7 +88,10 @@ def multiply_direct(
     results = scratch(packing.first_sums(x.data).type.times(1), (_MAX_ROWS + tile.rows) * width)
 
     for turn in loop(runs.shape[0]):
-        panels = source.panels(runs.at(turn)[2], runs.at(turn)[1])
+        steps = Var(0)
+        for chain in loop(runs.shape[1]):
+            steps.value += runs.at(turn, chain)[1]
+        panels = source.panels(runs.at(turn)[2], steps.value)
         row, is_last = Var(0), turn == runs.shape[0] - 1
         _, next_entry, next_strip = place(task + is_last.to(i64))
         coming = plan.source(packing, tile.panels, w, next_entry, next_strip, offsets)
@@ -98,13 +109,16 @@ def multiply_direct(
                     [Span(r * width + p * lanes, lanes) for p in range(tile.panels)]
                     for r in range(height)
                 ]
-                totals = Accumulators([[packing.first_sums(each)] * tile.panels for each in lines])
-                with when(turn > 0):
-                    totals.sums = [[kept[slot] for slot in each] for each in slots]
-                for index in loop(runs.shape[1]):
-                    _sweep(packing, totals, runs.at(turn, index), lines, panels, fetcher)
-                for r, p in product(range(height), range(tile.panels)):
-                    kept[slots[r][p]] = totals.sums[r][p]
+                for chain in loop(runs.shape[1]):
+                    is_first = (turn == 0) & (chain == 0)
+                    firsts = [where(is_first, packing.first_sums(each), 0) for each in lines]
+                    totals = Accumulators([[each] * tile.panels for each in firsts])
+                    for index in loop(runs.shape[2]):
+                        _sweep(packing, totals, runs.at(turn, chain, index), lines, panels, fetcher)
+                    with when(~is_first, rare=True):
+                        totals.add([[kept[slot] for slot in each] for each in slots])
+                    for r, p in product(range(height), range(tile.panels)):
+                        kept[slots[r][p]] = totals.sums[r][p]
                 for index in loop(where(is_last, minimum(count - row.value, height), 0)):
                     line = result.below(row.value + index)
                     for span in spans(minimum(columns - strip * width, width), unroll=tile.panels):
@@ -194,7 +208,8 @@ def multiply(
         x = np.broadcast_to(x, (*stack, *x.shape[-2:]))
     panels = -(-columns // packing.lanes)
     tile = min((packing.tile, *batch.isa.direct_tiles), key=lambda t: _time(t, rows, panels))
-    runs = _runs(taps, x.shape[-1], x.itemsize, steps_in_pass(packing, tile.panels))
+    deepest = steps_in_pass(packing, tile.panels)
+    chains = _chains(taps, x.shape[-1], x.itemsize, min(CHAIN, deepest))
     inputs = len(taps) * x.shape[-1]
     products = (rows + 8) * finish.out.size / rows * (inputs + 8) * packing.depth
     cost = products / packing.products_per_nanosecond
@@ -205,9 +220,12 @@ def multiply(
         bands += -bands % kp.get_threads()  # Each thread then keeps its rows from layer to layer.
     most = min(max(-(-rows // bands), 4 * tile.rows), _MAX_ROWS - _MAX_ROWS % tile.rows)
     band = even_share(rows, most, tile.rows if most > 8 * tile.rows else _LAST_ROWS)
-    arguments = _Plan(packing, tile, source), x, runs, w, offsets, math.prod(stack), band
-    finish = finish.view(lambda each: each)
-    finish.launch(batch, multiply_direct, strips * -(-rows // band), cost, *arguments)
+    at_once = len(chains) if isinstance(packing, IntegerPacking) else MOST_CHAINS
+    count, plan = -(-len(chains) // at_once), _Plan(packing, tile, source)
+    for index, part in enumerate(finish.view(lambda each: each).parts(batch, count)):
+        runs = _grouped(chains[index * at_once :][:at_once], deepest // chains[0, :, 1].sum())
+        arguments = plan, x, runs, w, offsets, math.prod(stack), band
+        part.launch(batch, multiply_direct, strips * -(-rows // band), cost / count, *arguments)
 
 
 def _encoded(batch: Batch, packing: FloatPacking, x: kp.Array) -> kp.Array:
@@ -233,13 +251,21 @@ def _time(tile: Tile, rows: int, panels: int) -> float:
     return -(-panels // tile.panels) * (tall * one(tile.rows) + short * one(_LAST_ROWS))
 
 
-def _runs(taps: Sequence[int], length: int, size: int, deepest: int) -> kp.Array:
-    """For each pass, its runs: the bytes from the start of the row, the length, the first step."""
-    piece = min(even_share(length, deepest, 8), length)
+def _chains(taps: Sequence[int], length: int, size: int, most: int) -> kp.Array:
+    """For each chain, its runs: the bytes from the start of the row, the length, the first step.
+
+    A plain row's chains end where those of the streaming product do, which so has the same bits.
+    """
     runs = [
-        (tap + start * size, min(piece, length - start), index * length + start)
+        (tap + start * size, min(most, length - start), index * length + start)
         for index, tap in enumerate(taps)
-        for start in range(0, length, piece)
+        for start in range(0, length, most)
     ]
-    together = even_share(len(runs), max(deepest // piece, 1))
-    return np.array(runs + [(0, 0, 0)] * (-len(runs) % together), np.int64).reshape(-1, together, 3)
+    return _grouped(np.array(runs, np.int64), max(most // length, 1))
+
+
+def _grouped(table: kp.Array, most: int) -> kp.Array:
+    """In equal groups along a new first axis. Runs of no length fill the last."""
+    together = even_share(len(table), most)
+    filling = np.zeros((-len(table) % together, *table.shape[1:]), np.int64)
+    return np.concatenate([table, filling]).reshape(-1, together, *table.shape[1:])

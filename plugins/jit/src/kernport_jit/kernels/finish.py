@@ -1,6 +1,6 @@
 """What happens to a product on its way to memory: scaling, bias, activation, residual."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ import kernport as kp
 from kernport_jit.kernel import Kernel
 from kernport_jit.kernels.elementwise import IDENTITY, elementwise
 from kernport_jit.kernels.formulas import Formula
+from kernport_jit.kernels.reductions import reduce
 from kernport_jit.runtime.batch import Batch
 
 
@@ -45,6 +46,18 @@ class Finish(NamedTuple):
     def apply(self, batch: Batch, product: kp.Array) -> None:
         """As a pass of its own."""
         elementwise(batch, self.expression, product, *self.operands, self.out)
+
+    def parts(self, batch: Batch, count: int) -> Iterator["Finish"]:
+        """Where to put each of so many products. Once all are launched, their sum is finished."""
+        if count == 1:
+            yield self
+            return
+        products, total = (batch.temporary((n, *self.out.shape), np.float32) for n in (count, 1))
+        for product in products:
+            with batch.scope():
+                yield Finish(product)
+        reduce(batch, "sum", products, 0, None, total)
+        self.apply(batch, total[0])
 
     def launch(
         self, batch: Batch, kernel: Kernel, tasks: int, cost: float, *arguments: Any

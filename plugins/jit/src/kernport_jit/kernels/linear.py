@@ -1,7 +1,7 @@
 """Plans `x @ w.T`: which kernel, in which pieces, for weights in any form."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 import numpy as np
@@ -18,7 +18,7 @@ from kernport_jit.kernels.packing import FloatPacking, Packing
 from kernport_jit.kernels.prepared import packing_of, panels
 from kernport_jit.kernels.reductions import reduce
 from kernport_jit.kernels.sources import AlongInputs, AlongOutputs, Packed
-from kernport_jit.kernels.tiles import Tile, even_share
+from kernport_jit.kernels.tiles import CHAIN, MOST_CHAINS, Tile, even_share
 from kernport_jit.kernels.words import WordPacking
 from kernport_jit.language import f32
 from kernport_jit.language.types import type_of
@@ -93,11 +93,20 @@ def multiply(batch: Batch, x: kp.Array, w: kp.Array, finish: Finish) -> None:
     if floats and rows <= _ROWS_BY_DOTS and not along_outputs:
         x = np.broadcast_to(dense_rows(batch, x), (*stack, rows, inputs))
         tasks, cost = math.prod(stack) * -(-w.shape[-2] // batch.isa.side), w.size * (6 + rows) / 40
-        finish.launch(batch, products.multiply_by_dots, tasks, cost, (min(rows, 2),), x, w)
+        for taken, part in _parts(batch, inputs, CHAIN * MOST_CHAINS, finish):
+            arguments = (min(rows, 2),), x[..., taken], w[..., taken]
+            share = arguments[1].shape[-1] / inputs
+            part.launch(batch, products.multiply_by_dots, tasks, cost * share, *arguments)
     else:
         source = AlongOutputs if along_outputs else AlongInputs
         offsets = np.arange(inputs if along_outputs else 1) * w.strides[-1]
         direct.multiply(batch, words or batch.isa.float_packing(f32), source, x, w, offsets, finish)
+
+
+def _parts(batch: Batch, inputs: int, most: int, finish: Finish) -> Iterator[tuple[slice, Finish]]:
+    """The inner axis in parts of at most so many inputs, each with where its product goes."""
+    for index, part in enumerate(finish.parts(batch, -(-inputs // most))):
+        yield slice(index * most, (index + 1) * most), part
 
 
 def _tile(
@@ -193,14 +202,18 @@ def _stream(
     choices: kp.Array,
     finish: Finish,
 ) -> None:
-    rows = x.size // x.shape[-1]
-    encoded = _encode(batch, packing, height, x, rows, stacked=False)
+    rows, inputs = x.size // x.shape[-1], x.shape[-1]
     shape = Tile(height, max(1, min(batch.isa.streams, _STREAMED_SUMS // height)))
-    tasks = len(encoded) * -(-offsets.shape[1] // shape.panels)
-    cost = len(encoded) * offsets.shape[1] * w.shape[1] / _BYTES_PER_NANOSECOND
-    cost += finish.out.size * x.shape[-1] / packing.products_per_nanosecond
-    arguments = packing, shape, encoded, w, offsets, choices, rows
-    finish.launch(batch, products.multiply_streaming, tasks, cost, *arguments)
+    most = CHAIN * MOST_CHAINS if isinstance(packing, FloatPacking) else inputs
+    for taken, part in _parts(batch, inputs, most, finish):
+        encoded = _encode(batch, packing, height, some := x[..., taken], rows, stacked=False)
+        tasks = len(encoded) * -(-offsets.shape[1] // shape.panels)
+        read = len(encoded) * offsets.shape[1] * packing.panel_bytes(some.shape[-1])
+        cost = read / _BYTES_PER_NANOSECOND
+        cost += part.out.size * some.shape[-1] / packing.products_per_nanosecond
+        starts = offsets + packing.panel_bytes(taken.start)
+        arguments = packing, shape, encoded, w, starts, choices, rows
+        part.launch(batch, products.multiply_streaming, tasks, cost, *arguments)
 
 
 def _encode(

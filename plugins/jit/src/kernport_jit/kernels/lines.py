@@ -26,6 +26,7 @@ from kernport_jit.language import (
     concatenate,
     constant,
     f32,
+    is_finite,
     lane_numbers,
     largest,
     loop,
@@ -41,7 +42,8 @@ from kernport_jit.language import (
 )
 from kernport_jit.runtime.batch import Batch
 
-_BLOCK = 4096  # A long row is summed in blocks, or late terms would be lost in the total.
+# A long line is summed in blocks, or late terms would be lost in the total.
+_BLOCK, _BLOCK_ROWS = 4096, 512
 _COLUMNS = 2048
 
 
@@ -63,6 +65,12 @@ MAX, MIN = Combine(largest, -np.inf), Combine(smallest, np.inf)
 #: Quicker than `MAX`, for kernels in which a NaN shows by itself.
 PEAK = Combine(maximum, -np.inf)
 _FIRST = Combine(minimum, np.inf)
+
+
+def _carry(total: Value, block: Value) -> tuple[Value, Value]:
+    """Kahan's step: the sum, and what rounding left out of it, with which the next block starts."""
+    rounded = total + block
+    return rounded, where(is_finite(rounded), block - (rounded - total), 0.0)
 
 
 class Elements(Protocol):
@@ -125,6 +133,10 @@ class Lines(ABC):
         """A statistic computed from others."""
 
     @abstractmethod
+    def any(self, statistic: Term) -> Value:
+        """Whether it holds for any of the task's lines."""
+
+    @abstractmethod
     def store(self, out: Array, statistic: Term) -> None:
         """Write it at this task's `part` of the axis."""
 
@@ -158,21 +170,24 @@ class Rows(Lines):
 
     def fold(self, combine: Combine, term: Term, element: Type = f32) -> Term:
         function, lanes = combine.function, target().lanes
-        total = Var(empty := constant(element.times(lanes), combine.identity))
+        total, block = (Var(constant(element.times(lanes), combine.identity)) for _ in range(2))
         for start in loop(0, self.count, _BLOCK):
-            block = Var(empty)
             for span in spans(minimum(self.count - start, _BLOCK), unroll=4):
                 terms = term(Place(as_value(0), span._replace(start=start + span.start)))
                 block.value = function(
                     reduce(function, span.fill(terms, combine.identity), lanes), block.value
                 )
-            total.value = function(block.value, total.value)
-        result = reduce(function, total.value)
+            if combine is SUM:
+                total.value, block.value = _carry(total.value, block.value)
+        result = reduce(function, (total if combine is SUM else block).value)
         return lambda _: result
 
     def derive(self, function: Term) -> Term:
         result = function(Place(as_value(0), Span(0, 1)))
         return lambda _: result
+
+    def any(self, statistic: Term) -> Value:
+        return statistic(Place(as_value(0), Span(0, 1)))
 
     def store(self, out: Array, statistic: Term) -> None:
         out.row(self._outer)[self.part] = statistic(Place(as_value(0), Span(0, 1)))
@@ -182,7 +197,7 @@ class Columns(Lines):
     axis, chunk = -2, 128
 
     def __init__(self, task: Value, x: Array, chunk: int | None = None) -> None:
-        columns = self._columns(chunk)
+        self._most = columns = self._columns(chunk)
         rest, block = divmod(task, ceil_div(x.shape[-1], columns))
         super().__init__(rest, x, chunk)
         self._column = block * columns
@@ -214,9 +229,23 @@ class Columns(Lines):
 
     def fold(self, combine: Combine, term: Term, element: Type = f32) -> Term:
         totals = self._keep(lambda at: constant(element.times(at.span.lanes), combine.identity))
+        earlier, lanes = scratch(element, self._most), target().lanes
+        for first in loop(0, self.count, _BLOCK_ROWS):
+            stop = minimum(first + _BLOCK_ROWS, self.count)
+            self._fold_rows(combine, term, totals, first, stop)
+            if combine is SUM:
+                for start in loop(0, where(self.count > _BLOCK_ROWS, self._width, 0), lanes):
+                    span = Span(start, lanes)
+                    total, rest = _carry(where(first == 0, 0.0, earlier[span]), totals[span])
+                    earlier[span], totals[span] = total, where(stop == self.count, total, rest)
+        return lambda at: totals[at.span._replace(mask=None)]
+
+    def _fold_rows(
+        self, combine: Combine, term: Term, totals: Pointer, begin: Value, end: Value
+    ) -> None:
         # Several rows to a pass make as many streams, and fewer trips to the totals.
-        in_fours = self.count - self.count % 4
-        for start, stop, step in (0, in_fours, 4), (in_fours, self.count, 1):
+        in_fours = end - (end - begin) % 4
+        for start, stop, step in (begin, in_fours, 4), (in_fours, end, 1):
             for first in loop(start, stop, step):
                 for span in spans(self._width):
                     terms = concatenate([term(Place(first + row, span)) for row in range(step)])
@@ -225,11 +254,16 @@ class Columns(Lines):
                         reduce(combine.function, terms, span.lanes),
                     )
                     totals[whole] = combine.function(terms, totals[whole])
-        return lambda at: totals[at.span._replace(mask=None)]
 
     def derive(self, function: Term) -> Term:
         values = self._keep(function)
         return lambda at: values[at.span._replace(mask=None)]
+
+    def any(self, statistic: Term) -> Value:
+        found = Var(as_value(0) != 0)
+        for span in spans(self._width):
+            found.value |= any_lane(span.fill(statistic(Place(as_value(0), span)), False))
+        return found.value
 
     def store(self, out: Array, statistic: Term) -> None:
         for span in spans(self._width):
@@ -241,7 +275,7 @@ class Columns(Lines):
     def _keep(self, function: Term) -> Pointer:
         for start in loop(0, self._width, target().lanes):
             value = function(Place(as_value(0), span := Span(start, target().lanes)))
-            kept = scratch(value.type.times(1), _COLUMNS)
+            kept = scratch(value.type.times(1), self._most)
             kept[span] = value
         return kept
 

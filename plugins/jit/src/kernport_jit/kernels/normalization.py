@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 import kernport as kp
 from kernport_jit.kernel import Kernel
 from kernport_jit.kernels.elementwise import dense_rows
@@ -12,9 +14,11 @@ from kernport_jit.language import (
     as_value,
     exp_of_negative,
     f32,
+    f64,
     fma,
     largest,
     sqrt,
+    when,
     where,
 )
 from kernport_jit.language.functions import log
@@ -62,25 +66,47 @@ def norm_lines(
     x: Array,
     weight: Array | None,
     bias: Array | None,
-    eps: Value,
+    eps_bits: Value,
     out: Array,
 ) -> None:
+    """Lines that float32 cannot be trusted with are done again in float64."""
     lines = kind(task, x)
-    values, result, share = lines.of(x), lines.of(out), 1.0 / lines.count.to(f32)
-    centred: Term = values.__getitem__
+    values, result, eps = lines.of(x), lines.of(out), eps_bits.view(f64)
+
+    def finished(normed: Value, at: Place) -> Value:
+        normed = normed if weight is None else normed * lines.along(weight)(at)
+        return normed if bias is None else normed + lines.along(bias)(at)
+
+    normed, doubtful = _normed(lines, norm, values.__getitem__, eps.to(f32))
+    for at in lines.places():
+        result[at] = finished(normed(at), at)
+    with when(lines.any(doubtful), rare=True):
+        normed, _ = _normed(lines, norm, lambda at: values[at].to(f64), eps)
+        for at in lines.places():
+            result[at] = where(doubtful(at), finished(normed(at).to(f32), at), result[at])
+
+
+def _normed(lines: Lines, norm: str, value: Term, eps: Value) -> tuple[Term, Term]:
+    """The result in the type of `eps`, and whether float32 would lose digits of it.
+
+    It would where squares overflow or underflow, or where the mean's rounding shows in the spread.
+    """
+    count, centred = lines.count.to(eps.type), value
     if norm == "layer":
-        total = lines.fold(SUM, centred)
-        mean = lines.derive(lambda at: total(at) / lines.count.to(f32))
-        centred = lambda at: values[at] - mean(at)  # noqa: E731
-    squares = lines.fold(SUM, lambda at: centred(at) * centred(at))
+        total = lines.fold(SUM, value, eps.type)
+        mean = lines.derive(lambda at: total(at) / count)
+        centred = lambda at: value(at) - mean(at)  # noqa: E731
+    squares, share = lines.fold(SUM, lambda at: centred(at) * centred(at), eps.type), 1.0 / count
     if norm == "l2":
         scale = lines.derive(lambda at: 1.0 / largest(sqrt(squares(at)), eps))
     else:
         scale = lines.derive(lambda at: 1.0 / sqrt(fma(squares(at), share, eps)))
-    for at in lines.places():
-        normed = centred(at) * scale(at)
-        normed = normed if weight is None else normed * lines.along(weight)(at)
-        result[at] = normed if bias is None else normed + lines.along(bias)(at)
+
+    def doubtful(at: Place) -> Value:
+        sound = (scale(at) > 0.0) & (scale(at) < 2.0**50)
+        return ~(sound & (abs(mean(at)) * scale(at) < 8.0) if norm == "layer" else sound)
+
+    return lambda at: centred(at) * scale(at), doubtful
 
 
 def softmax(batch: Batch, logarithm: bool, x: kp.Array, axis: int, out: kp.Array) -> None:
@@ -98,10 +124,11 @@ def normalize(
     axis: int,
     out: kp.Array,
 ) -> None:
+    eps_bits = np.float64(eps).view(np.int64)  # A float would arrive as float32.
     vectors = dense_rows(batch, weight), dense_rows(batch, bias)
     with arranged(batch, x, axis, out) as (kind, x, out):
         tasks, cost = kind.tasks(x), _cost(kind, x, 0.25)
-        batch.launch(norm_lines, tasks, cost, kind, norm, x, *vectors, eps, out)
+        batch.launch(norm_lines, tasks, cost, kind, norm, x, *vectors, eps_bits, out)
 
 
 def _cost(kind: type[Lines], x: Any, each: float) -> float:

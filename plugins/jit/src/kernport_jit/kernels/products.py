@@ -7,8 +7,8 @@ that hang over an edge repeat the last row or panel. Results go out through a `F
 from kernport_jit.kernel import Kernel
 from kernport_jit.kernels.formulas import Formula, ResultRow
 from kernport_jit.kernels.indices import read_index
-from kernport_jit.kernels.packing import Packing
-from kernport_jit.kernels.tiles import CACHE_LINE, Accumulators, Tile, dot_rows
+from kernport_jit.kernels.packing import FloatPacking, Packing
+from kernport_jit.kernels.tiles import CACHE_LINE, CHAIN, Accumulators, Tile, dot_rows
 from kernport_jit.kernels.unpacked import Unpacked
 from kernport_jit.language import (
     Array,
@@ -84,21 +84,28 @@ def multiply_streaming(
     require((choice >= 0) & (choice < offsets.shape[0]))
     panels = [strip + stream * ceil_div(count, tile.panels) for stream in range(tile.panels)]
     streams = [w.data.after(offsets.at(choice)[minimum(each, count - 1)]) for each in panels]
-    totals = [Accumulators([[zeros(lanes)]] * tile.rows) for _ in panels]
     step_bytes = packing.panel_bytes(256) * packing.block * packing.blocks_read // 256
-    for step in loop(x.shape[1] // packing.blocks_read):
-        for stream, total in zip(streams, totals, strict=True):
-            for line in range(0, step_bytes, CACHE_LINE):
-                (stream + (step * step_bytes + target().prefetch_bytes + line)).prefetch()
-            for at, (vectors, offset) in enumerate(packing.read(stream, step)):
-                records = packing.records(x.at(index), step * packing.blocks_read + at, tile.rows)
-                total.sums = packing.accumulate(total.sums, [vectors], records)
-                if offset is not None:
-                    total.sums = packing.add_offsets(total.sums, [offset], records)
-
     results = scratch(f32, tile.rows * tile.panels * lanes)
-    for at, (value,) in enumerate(row for total in totals for row in total.sums):
-        results[Span(at * lanes, lanes)] = value
+    for at in range(tile.rows * tile.panels):
+        results[Span(at * lanes, lanes)] = 0.0
+    steps = x.shape[1] // packing.blocks_read
+    # A quantized block is one term of the sum, and its own rounding is far coarser.
+    chain = CHAIN // packing.block if isinstance(packing, FloatPacking) else steps
+    for first in loop(0, steps, chain):
+        totals = [Accumulators([[zeros(lanes)]] * tile.rows) for _ in panels]
+        for step in loop(first, minimum(first + chain, steps)):
+            for stream, total in zip(streams, totals, strict=True):
+                for line in range(0, step_bytes, CACHE_LINE):
+                    (stream + (step * step_bytes + target().prefetch_bytes + line)).prefetch()
+                for at, (vectors, offset) in enumerate(packing.read(stream, step)):
+                    block = step * packing.blocks_read + at
+                    records = packing.records(x.at(index), block, tile.rows)
+                    total.sums = packing.accumulate(total.sums, [vectors], records)
+                    if offset is not None:
+                        total.sums = packing.add_offsets(total.sums, [offset], records)
+        for at, (value,) in enumerate(row for total in totals for row in total.sums):
+            results[Span(at * lanes, lanes)] += value
+
     for place in loop(tile.rows * tile.panels):
         which, row = divmod(place, tile.rows)
         column = (strip + which * ceil_div(count, tile.panels)) * lanes
@@ -205,9 +212,15 @@ def multiply_by_dots(
             row_of(w, (strip + 1) * side + (first + index) % side, outputs)
             for index in range(at_once)
         ]
-        products = dot_rows(vectors, weights, w.shape[-1], later if at_once > 1 else ())
+        totals, chain = Accumulators([[zeros(side)] * at_once]), CHAIN * target().lanes
+        for start in loop(0, w.shape[-1], chain):
+            left, right, ahead = (
+                [row + start for row in each] for each in (vectors, weights, later)
+            )
+            width = minimum(w.shape[-1] - start, chain)
+            totals.add([dot_rows(left, right, width, ahead if at_once > 1 else ())])
         results = scratch(f32, at_once * side)
-        for index, values in enumerate(products):
+        for index, values in enumerate(totals.sums[0]):
             results[Span(index * side, side)] = values
         for row in loop(minimum(rows - first, at_once)):
             result = ResultRow.at(formula, arrays, entry * rows + first + row, strip * side)

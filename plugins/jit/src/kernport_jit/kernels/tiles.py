@@ -4,9 +4,26 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, TypeAlias
 
-from kernport_jit.language import Pointer, Span, Value, Var, fma, spans, target, zeros
+from kernport_jit.language import (
+    Pointer,
+    Span,
+    Type,
+    Value,
+    Var,
+    f32,
+    f64,
+    fma,
+    spans,
+    target,
+    zeros,
+)
 
 CACHE_LINE = 64
+#: The most terms that are added one by one in float32. Where their rounding errors all have one
+#: sign, they come to 1e-5 of the sum. Longer sums are made of such chains.
+CHAIN = 512
+#: The most chains that one launch of a product adds up.
+MOST_CHAINS = 256
 
 #: One vector for each row of activations and each panel of weights.
 Sums: TypeAlias = list[list[Value]]
@@ -25,6 +42,11 @@ def even_share(count: int, most: int, multiple: int = 1) -> int:
     return share + -share % multiple
 
 
+def type_of_sum(terms: int) -> Type:
+    """For a kernel that adds all its terms one by one."""
+    return f32 if terms <= CHAIN else f64
+
+
 class Accumulators:
     """A tile of sums that stays in registers round a loop."""
 
@@ -40,6 +62,10 @@ class Accumulators:
         for variables, values in zip(self._variables, new, strict=True):
             for variable, value in zip(variables, values, strict=True):
                 variable.value = value
+
+    def add(self, more: Sums) -> None:
+        rows = zip(self.sums, more, strict=True)
+        self.sums = [[a + b for a, b in zip(*pair, strict=True)] for pair in rows]
 
     @classmethod
     @contextmanager
