@@ -12,7 +12,8 @@ from kernport_jit.kernels.elementwise import contiguous, copy
 from kernport_jit.kernels.finish import Finish
 from kernport_jit.kernels.formulas import Formula, ResultRow
 from kernport_jit.kernels.sources import AlongOutputs
-from kernport_jit.language import Array, Value, Var, constant, f32, fma, largest, loop, spans
+from kernport_jit.kernels.tiles import type_of_sum
+from kernport_jit.language import Array, Type, Value, Var, constant, f32, fma, largest, loop, spans
 from kernport_jit.language.types import type_of
 from kernport_jit.runtime.batch import Batch
 
@@ -24,6 +25,7 @@ _WINOGRAD_PIXELS = 400  # To repay transforming the filters, which every call do
 def slide_plane(
     plane: Value,
     kind: str,
+    number: Type,
     x: Array,
     taps: Array,
     pitch: Value,
@@ -36,11 +38,13 @@ def slide_plane(
     for row in loop(height):
         result = ResultRow.at(formula, arrays, plane * height + row, 0)
         for span in spans(arrays[-1].shape[-1], unroll=4):
-            total = Var(constant(f32.times(span.lanes), -np.inf if kind == "max" else 0.0))
+            total = Var(constant(number.times(span.lanes), -np.inf if kind == "max" else 0.0))
             for tap in loop(taps.shape[0]):
                 pixels = (image + row * pitch).after(taps.data[tap])[span._replace(mask=None)]
+                pixels = pixels.to(number)
                 if weights is not None:
-                    total.value = fma(pixels, weights.at(plane % x.shape[1])[tap], total.value)
+                    weight = weights.at(plane % x.shape[1])[tap].to(number)
+                    total.value = fma(pixels, weight, total.value)
                 else:
                     total.value = (
                         largest(pixels, total.value) if kind == "max" else total.value + pixels
@@ -103,7 +107,8 @@ def _slide(
         batch, x, window, finish.out.shape, -np.inf if kind == "max" else 0.0
     )
     tasks, cost = x.shape[0] * x.shape[1], finish.out.size * (len(taps) + 4) * 0.06
-    finish.launch(batch, slide_plane, tasks, cost, kind, planes, taps, pitch, filters)
+    number = f32 if kind == "max" else type_of_sum(len(taps))
+    finish.launch(batch, slide_plane, tasks, cost, kind, number, planes, taps, pitch, filters)
 
 
 def _by_winograd(
@@ -111,12 +116,12 @@ def _by_winograd(
 ) -> None:
     """By way of the layout with the channels last."""
     packing = batch.isa.float_packing(type_of(filters.dtype))
-    filters = winograd.prepare(batch, packing, filters.view(np.uint8), channels_last=False)
+    prepared = winograd.prepare(batch, packing, filters.view(np.uint8), channels_last=False)
     for images, part in _slabs(batch, x, finish):
         images, part = np.moveaxis(images, 1, 3), part.view(lambda each: np.moveaxis(each, 1, 3))
         pixels, results = (batch.temporary(each.shape, each.dtype) for each in (images, part.out))
         copy(batch, images, pixels)
-        winograd.convolve(batch, pixels, filters, window, part._replace(out=results))
+        winograd.convolve(batch, pixels, prepared, window, part._replace(out=results))
         copy(batch, results, part.out)
 
 

@@ -16,11 +16,13 @@ from kernport_jit.kernels.formulas import Formula, ResultRow
 from kernport_jit.kernels.packing import FloatPacking
 from kernport_jit.kernels.prepared import once, pack, packing_of, panel_offsets
 from kernport_jit.kernels.sources import Packed
+from kernport_jit.kernels.tiles import type_of_sum
 from kernport_jit.language import (
     Array,
     Operand,
     Pointer,
     Span,
+    Type,
     Value,
     Var,
     constant,
@@ -41,6 +43,7 @@ _WINOGRAD_PIXELS = 150  # With fewer, reading four times the weights takes longe
 def slide_row(
     task: Value,
     kind: str,
+    number: Type,
     x: Array,
     blank: Array,
     rows: Array,
@@ -65,18 +68,19 @@ def slide_row(
     line = ResultRow.at(formula, arrays, task * columns.shape[0], 0)
 
     def empty(span: Span) -> Value:
-        return constant(f32.times(span.lanes), _filler(kind))
+        return constant(number.times(span.lanes), _filler(kind))
 
     def combined(total: Value, pixel: Value, weight: Value | None) -> Value:
+        pixel = pixel.to(number)
         if weight is not None:
-            return fma(pixel, weight, total)
+            return fma(pixel, weight.to(number), total)
         return largest(pixel, total) if kind == "max" else pixel + total
 
     def weight(row: Operand, column: Operand, span: Span) -> Value | None:
         return None if weights is None else weights.at(row, column)[span]
 
     def store(index: Value, span: Span, total: Value, width: Operand) -> None:
-        mean = total / (height * width).to(f32) if kind == "mean_inside" else total
+        mean = total / (height * width).to(number) if kind == "mean_inside" else total
         line.below(index).store(span, mean)
 
     for edge in loop(columns.shape[0] - (end - begin)):
@@ -124,6 +128,9 @@ def conv2d(
     finish = finish._replace(operands=tuple(contiguous(batch, each) for each in finish.operands))
     if groups == channels == outputs:
         taps = filters.prepared("taps", lambda: kp.dequantize(filters).T.copy())
+        if not filters.prepared("finite", lambda: np.isfinite(taps).all()):
+            # The kernel skips padding, whose product with such a filter is NaN.
+            x, window = _padded(batch, x, window), window._replace(padding=((0, 0), (0, 0)))
         _slide(batch, "sum", x, window, taps.reshape(*window.size, outputs), finish)
     elif winograd.suits(
         window, groups, min(channels, outputs), finish.out.shape[:3], _WINOGRAD_PIXELS
@@ -209,7 +216,8 @@ def _slide(
         np.full(x.shape[2:], _filler(kind), x.dtype),
         (*window.dilation, window.stride[1]),
     )
-    arguments = kind, x, blank, rows, columns, *steps, inner[0], inner[-1] + 1, weights
+    number = f32 if kind == "max" else type_of_sum(math.prod(window.size))
+    arguments = kind, number, x, blank, rows, columns, *steps, inner[0], inner[-1] + 1, weights
     cost = finish.out.size * (math.prod(window.size) + 4) * 0.04
     flat = finish.view(lambda each: each.reshape(-1, channels))
     flat.launch(batch, slide_row, entries * height, cost, *arguments)

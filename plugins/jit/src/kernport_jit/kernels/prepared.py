@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache
+from typing import TypeVar
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from kernport_jit.kernels.packing import Packing
 from kernport_jit.language import Type
 from kernport_jit.runtime.batch import Batch
 
+T = TypeVar("T")
+
 
 @cache
 def packing_for(isa: Isa, kind: BlockFormat | Type) -> Packing:
@@ -23,10 +26,10 @@ def packing_of(batch: Batch, w: kp.Weights) -> Packing:
     return packing_for(batch.isa, FORMATS[w.format])
 
 
-def once(batch: Batch, w: kp.Weights, key: Hashable, make: Callable[[Batch], kp.Array]) -> kp.Array:
+def once(batch: Batch, w: kp.Weights, key: Hashable, make: Callable[[Batch], T]) -> T:
     """What `make` launches into being, in a batch of its own, which no recording repeats."""
 
-    def prepare() -> kp.Array:
+    def prepare() -> T:
         result = make(now := Batch(batch.library))
         now.replay()
         return result

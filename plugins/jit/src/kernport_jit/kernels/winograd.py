@@ -1,10 +1,15 @@
 """3 x 3 convolution as F(4 x 4, 3 x 3): 36 products for 16 results, where directly it takes 144.
 
 The matrices are those for the points 0, 1, -1, 2, -2 and infinity (Lavin and Gray, 2015).
+
+The transforms mix all the pixels of a tile, so NaN, an infinity or a huge value would spoil results
+that do not see it. Such results are found by their size, and summed directly.
 """
 
 import math
 from collections.abc import Sequence
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,22 +27,36 @@ from kernport_jit.language import (
     Pointer,
     Span,
     Value,
+    Var,
+    add_lanes,
+    any_lane,
     ceil_div,
     f32,
     fma,
     i64,
+    is_finite,
     loop,
     minimum,
     scratch,
     spans,
     target,
+    when,
     where,
+    zeros,
 )
 from kernport_jit.runtime.batch import Batch
 
 _OUTPUTS_AT_ONCE = 256
 _SLAB_BYTES = 4 << 20  # Of transformed inputs and sums, which so stay in cache between the passes.
 _FEWEST_TILES = 96  # In a slab, to repay reading the filters once more.
+
+# A result is trusted unless it is this much smaller, in its square, than the sums that cancelled
+# to give it. Ordinarily it is about 30 times smaller, and past this its NMSE could exceed 1e-8.
+_MOST_CANCELLED = 2.0**15
+# The sums that stand for all 36. Any pixel and any tap that could spoil a result shows in them.
+_PROBES = [
+    6 * row + column for row, column in product((0, 1, 3, 5), repeat=2) if {row, column} - {0, 5}
+]
 
 _POINTS = 0, 1, -1, 2, -2
 _FILTER = [
@@ -73,16 +92,58 @@ def _combine(factors: Sequence[float], values: Sequence[Value]) -> Value:
     return total
 
 
+class Filters(NamedTuple):
+    #: Panels whose columns are the taps and the channels, which are so many columns apart.
+    packing: FloatPacking
+    packed: kp.Array
+    per_tap: int
+    per_channel: int
+    #: float32 panels for each point.
+    transformed: kp.Array
+
+
+class _Panels(NamedTuple):
+    """`Filters`, as a kernel has them."""
+
+    packing: FloatPacking
+    packed: Array
+    per_tap: Value
+    per_channel: Value
+
+    def taps(self, panel: Value, channel: Value) -> list[Value]:
+        lanes, start = self.packing.lanes, self.packed.at(panel).view(self.packing.element)
+        first = start + channel * self.per_channel * lanes
+        return [first[Span(self.per_tap * (tap * lanes), lanes)] for tap in range(9)]
+
+
+class _Tile:
+    """Where a tile's results start, and the pixels that they see."""
+
+    def __init__(self, index: Value, height: Value, width: Value) -> None:
+        rest, column = divmod(index, ceil_div(width, 4))
+        self.entry, row = divmod(rest, ceil_div(height, 4))
+        self.top, self.left = row * 4, column * 4
+
+    def pixels(self, x: Array, blank: Array, above: Value, beside: Value) -> Pointer:
+        """The addresses of its 6 x 6 pixels. Where it hangs over the image, that of `blank`."""
+        pixels = scratch(i64, 36)
+        for row in loop(6):
+            for column in range(6):
+                y, at = self.top + row - above, self.left + column - beside
+                inside = (y >= 0) & (y < x.shape[1]) & (at >= 0) & (at < x.shape[2])
+                pixel = where(inside, x.at(self.entry, y, at).location, blank.data.location)
+                pixels[row * 6 + column] = pixel
+        return pixels
+
+
 @Kernel
 def transform_filters(
     panel: Value, packing: FloatPacking, w: Array, per_tap: Value, per_channel: Value, out: Array
 ) -> None:
-    """From a packed panel, whose columns are taps and channels in any order, to one a point."""
-    lanes, filters = packing.lanes, w.at(panel).view(packing.element)
+    """From a packed panel to one for each point."""
+    lanes, filters = packing.lanes, _Panels(packing, w, per_tap, per_channel)
     for channel in loop(out.shape[-1] // lanes):
-        first = filters + channel * per_channel * lanes
-        taps = [first[Span(per_tap * (tap * lanes), lanes)] for tap in range(9)]
-        for point, value in enumerate(_sandwich(_FILTER, taps)):
+        for point, value in enumerate(_sandwich(_FILTER, filters.taps(panel, channel))):
             out.at(point, panel)[Span(channel * lanes, lanes)] = value
 
 
@@ -92,21 +153,14 @@ def transform_inputs(
     x: Array,
     blank: Array,
     first: Value,
-    down: Value,
-    across: Value,
+    height: Value,
+    width: Value,
     above: Value,
     beside: Value,
     out: Array,
 ) -> None:
-    """One tile. Where it hangs over the image, it reads `blank`."""
-    entry, top, left = _corner(first + task, down, across)
-    pixels = scratch(i64, 36)
-    for row in loop(6):
-        for column in range(6):
-            y, at = top + row - above, left + column - beside
-            inside = (y >= 0) & (y < x.shape[1]) & (at >= 0) & (at < x.shape[2])
-            pixel = where(inside, x.at(entry, y, at).location, blank.data.location)
-            pixels[row * 6 + column] = pixel
+    """One tile, for a result of this height and width."""
+    pixels = _Tile(first + task, height, width).pixels(x, blank, above, beside)
     for span in spans(x.shape[3]):
         square = [Pointer.at(pixels[tap], x.data.element)[span] for tap in range(36)]
         for point, value in enumerate(_sandwich(_INPUT, square)):
@@ -117,34 +171,86 @@ def transform_inputs(
 def transform_results(
     task: Value,
     x: Array,
+    blank: Array,
     first: Value,
     height: Value,
     width: Value,
+    above: Value,
+    beside: Value,
+    sums: Array,
+    packing: FloatPacking,
+    w: Array,
+    per_tap: Value,
+    per_channel: Value,
     formula: Formula,
     *arrays: Array,
 ) -> None:
     """One tile. The arrays are (pixels, outputs)."""
-    entry, top, left = _corner(first + task, ceil_div(height, 4), ceil_div(width, 4))
-    pixels = scratch(f32, 16 * _OUTPUTS_AT_ONCE)
-    for start in loop(0, x.shape[2], _OUTPUTS_AT_ONCE):
-        count = minimum(x.shape[2] - start, _OUTPUTS_AT_ONCE)
-        for at in loop(0, count, target().lanes):
-            span = Span(at, target().lanes)
-            square = [(x.at(point, task) + start)[span] for point in range(36)]
-            for index, value in enumerate(_sandwich(_OUTPUT, square)):
-                (pixels + index * _OUTPUTS_AT_ONCE)[span] = value
-        corner = ResultRow.at(formula, arrays, (entry * height + top) * width + left, start)
-        for row in loop(minimum(height - top, 4)):
-            for column in loop(minimum(width - left, 4)):
+    tile, lanes, outputs = _Tile(first + task, height, width), packing.lanes, sums.shape[2]
+    pixels, filters = scratch(f32, 16 * _OUTPUTS_AT_ONCE), _Panels(packing, w, per_tap, per_channel)
+    # In even shares, since a few outputs might all be small by chance.
+    share = ceil_div(outputs, ceil_div(outputs, _OUTPUTS_AT_ONCE) * lanes) * lanes
+    for start in loop(0, outputs, share):
+        count = minimum(outputs - start, share)
+        least = _transform_sums(sums, task, start, count, pixels) * (1 / _MOST_CANCELLED)
+        place = (tile.entry * height + tile.top) * width + tile.left
+        corner = ResultRow.at(formula, arrays, place, start)
+        for row in loop(minimum(height - tile.top, 4)):
+            for column in loop(minimum(width - tile.left, 4)):
+                values = pixels + (row * 4 + column) * _OUTPUTS_AT_ONCE
+                with when(_is_spoiled(values, count, least), rare=True):
+                    seen = tile.pixels(x, blank, above, beside) + (row * 6 + column)
+                    window = [
+                        Pointer.at(seen[i // 3 * 6 + i % 3], x.data.element) for i in range(9)
+                    ]
+                    for at in loop(0, count, lanes):
+                        panel = (start + at) // lanes
+                        values[Span(at, lanes)] = _directly(window, x.shape[3], filters, panel)
                 result = corner.below(row * width + column)
                 for span in spans(count, unroll=4):
-                    result.store(span, (pixels + (row * 4 + column) * _OUTPUTS_AT_ONCE)[span])
+                    result.store(span, values[span])
 
 
-def _corner(tile: Value, down: Value, across: Value) -> tuple[Value, Value, Value]:
-    rest, column = divmod(tile, across)
-    entry, row = divmod(rest, down)
-    return entry, row * 4, column * 4
+def _transform_sums(sums: Array, tile: Value, start: Value, count: Value, out: Pointer) -> Value:
+    """Write so many outputs of each of the 16 results, and give the energy of the probes."""
+    lanes, energy = target().lanes, Var(zeros(target().lanes))
+    for at in loop(0, count, lanes):
+        square = [(sums.at(point, tile) + start)[Span(at, lanes)] for point in range(36)]
+        probed = zeros(lanes)
+        for point in _PROBES:
+            probed = fma(square[point], square[point], probed)
+        energy.value += Span.before(count, at, lanes).fill(probed, 0.0)
+        for index, value in enumerate(_sandwich(_OUTPUT, square)):
+            (out + index * _OUTPUTS_AT_ONCE)[Span(at, lanes)] = value
+    return add_lanes(energy.value)
+
+
+def _is_spoiled(values: Pointer, count: Value, least: Value) -> Value:
+    """Whether a result's energy is below the least, or not finite.
+
+    One good value clears it: what is not finite shows in the probes, or else in every output.
+    """
+
+    def suffices(energy: Value) -> Value:
+        return any_lane((energy >= least) & is_finite(energy))
+
+    first = values[Span.before(count, 0, target().lanes)]
+    spoiled = Var(~suffices(first * first))
+    with when(spoiled.value, rare=True):
+        total = Var(zeros(target().lanes))
+        for span in spans(count):
+            total.value = fma(values[span], values[span], total.value)
+        spoiled.value = ~suffices(add_lanes(total.value))
+    return spoiled.value
+
+
+def _directly(window: Sequence[Pointer], channels: Value, filters: _Panels, panel: Value) -> Value:
+    """A panel's outputs for one result, with a sum for each tap so that none waits for another."""
+    totals = [Var(zeros(target().lanes)) for _ in window]
+    for channel in loop(channels):
+        for pixel, tap, total in zip(window, filters.taps(panel, channel), totals, strict=True):
+            total.value = fma(pixel[channel], tap, total.value)
+    return _combine([1] * len(totals), [total.value for total in totals])
 
 
 def suits(window: kp.Window, groups: int, channels: int, pixels: Sequence[int], least: int) -> bool:
@@ -153,38 +259,35 @@ def suits(window: kp.Window, groups: int, channels: int, pixels: Sequence[int], 
     return plain and channels >= 16 and min(pixels[1:]) >= 6 and math.prod(pixels) >= least
 
 
-def prepare(batch: Batch, packing: FloatPacking, w: kp.Array, channels_last: bool) -> kp.Array:
-    """Filters (outputs, bytes), of the packing's element, as float32 panels for each point."""
+def prepare(batch: Batch, packing: FloatPacking, w: kp.Array, channels_last: bool) -> Filters:
+    """From filters (outputs, bytes) of the packing's element."""
     channels = w.shape[1] // (9 * packing.element.size)
     packed = pack(batch, packing, w, 9 * channels)
     filters = batch.temporary((36, len(packed), channels * packing.lanes), np.float32)
     steps = (channels, 1) if channels_last else (1, 9)
     cost = filters.size * 0.15
     batch.launch(transform_filters, len(packed), cost, packing, packed, *steps, filters)
-    return filters.view(np.uint8)
+    return Filters(packing, packed, *steps, filters.view(np.uint8))
 
 
 def convolve(
-    batch: Batch, x: kp.Array, filters: kp.Array, window: kp.Window, finish: Finish
+    batch: Batch, x: kp.Array, filters: Filters, window: kp.Window, finish: Finish
 ) -> None:
     """Channels come last, and are contiguous. The result's pixels merge into one axis."""
     (entries, height, width, outputs), channels = finish.out.shape, x.shape[3]
     finish = finish.view(lambda each: each.reshape(-1, outputs))
     packing, blank = batch.isa.float_packing(f32), np.zeros(channels, x.dtype)
-    down, across = -(-height // 4), -(-width // 4)
-    tiles, (above, _), (beside, _) = entries * down * across, *window.padding
+    tiles, (above, _), (beside, _) = entries * -(-height // 4) * -(-width // 4), *window.padding
+    *panels, w = filters
     slab = even_share(tiles, max(_SLAB_BYTES // (36 * 4 * (channels + outputs)), _FEWEST_TILES))
     for first in range(0, tiles, slab):
         with batch.scope():
             count = min(slab, tiles - first)
             inputs, sums = (_planes(batch, count, each) for each in (channels, outputs))
-            arguments = x, blank, first, down, across, above, beside, inputs
-            batch.launch(transform_inputs, count, inputs.size * 0.15, *arguments)
-            offsets = panel_offsets(filters)
-            direct.multiply(batch, packing, Packed, inputs, filters, offsets, Finish(sums))
-            finish.launch(
-                batch, transform_results, count, sums.size * 0.15, sums, first, height, width
-            )
+            image = x, blank, first, height, width, above, beside
+            batch.launch(transform_inputs, count, inputs.size * 0.15, *image, inputs)
+            direct.multiply(batch, packing, Packed, inputs, w, panel_offsets(w), Finish(sums))
+            finish.launch(batch, transform_results, count, sums.size * 0.15, *image, sums, *panels)
 
 
 def _planes(batch: Batch, rows: int, width: int) -> kp.Array:
