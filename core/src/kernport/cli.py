@@ -114,6 +114,7 @@ def main() -> None:
     try:
         for command in plugins.collect("kernport_commands", _check_command, program.commands):
             program.add_command(command)
-        program(prog_name="kernport")
+        # On Windows click would otherwise turn a prompt of "*" or "%PATH%" into other text.
+        program(prog_name="kernport", windows_expand_args=False)
     except KernportError as error:
         sys.exit(f"kernport: {' '.join(str(error).splitlines())}")
