@@ -132,6 +132,8 @@ def recur(
         )
         shares = kp.add(kp.gemm(x, weights[at].T), bias)
         states = [zeros if each is None else each[at] for each in firsts]
+        if x.shape[0] == 0:  # As for a sequence whose length is 0.
+            states = [zeros] * len(states)
         step = getattr(cell, node.operator.lower())
         directions.append(_sweep(step, shares, states, lengths, backwards))
     y, *finals = (stack(each, -3) for each in zip(*directions, strict=True))
