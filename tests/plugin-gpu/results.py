@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import kernport as kp
-from kernport.conformance import CASES, check_case
+from kernport.conformance import CASES, check_case, reference
 from kernport.conformance.cases import Case
 from kernport.conformance.inputs import floats, given, integers, planted, weights
 from kernport.routing import find_backend
@@ -106,6 +106,14 @@ def test_a_constant_row_is_centred_exactly():
     assert not np.asarray(kp.layer_norm(*on_gpu(np.full((2, 896), 300, np.float32)))).any()
 
 
+@pytest.mark.parametrize("name", ["l2_norm", "rms_norm", "layer_norm"])
+@pytest.mark.parametrize(("scale", "mean"), [(5e37, 0), (1e-30, 0), (1, 1e5)])
+def test_norms_of_rows_that_are_huge_tiny_or_far_from_zero(name, scale, mean):
+    x = normal(2, 300) * np.float32(scale) + np.float32(mean)
+    wanted = getattr(reference, name)(x.astype(float), eps=0)
+    assert nmse(getattr(kp, name)(*on_gpu(x), eps=0), wanted) < 1e-10
+
+
 def test_work_stays_where_its_data_is_and_what_the_gpu_lacks_goes_by_way_of_the_host(gpu):
     x, w = normal(2, 256), weights(3, 256, "q2_k").draw_weights(np.random.default_rng(0))
     (placed,) = on_gpu(x)
@@ -138,10 +146,10 @@ def test_a_tiny_model_runs_on_the_gpu_alone(gpu, tmp_path, family, format):
     path = model.write_gguf(tmp_path / "tiny.gguf", format)
     ids, options = [3, 1, 4, 1, 5, 9], {"max_tokens": 4, "temperature": 0, "ignore_eos": True}
     with kp.using("fallback"):
-        reference = Model.load(path)
-        logits, tokens = reference.logits(ids), list(reference.generate_ids(ids, **options))
+        on_host = Model.load(path)
+        logits, tokens = on_host.logits(ids), list(on_host.generate_ids(ids, **options))
     model = Model.load(path)
-    assert (reference.device, model.device) == (kp.HOST, gpu.device)
+    assert (on_host.device, model.device) == (kp.HOST, gpu.device)
     with kp.profile() as profile:
         assert nmse(model.logits(ids), logits) < 1e-5
     assert {backend for _, backend, *_ in profile._entries} == {gpu}

@@ -34,6 +34,7 @@ def test_one_kernel_serves_every_number(check):
                 check(s)
 
 
+@pytest.mark.slow
 def test_no_case_of_the_suite_has_a_number_compiled_in():
     backend = Portable()
     backend.library = Catalog(backend.library.isa)

@@ -27,6 +27,7 @@ from kernport_gpu.kernels.packing import Packed, unpack
 from kernport_gpu.launching import Queue, Strided
 
 _BAND = tl.constexpr(8)  # Tiles run in bands so many rows high, whose operands share the cache.
+_LONGEST_SUM = 1 << 16  # Past so many terms of one sign, float32 keeps fewer than five digits.
 
 
 class Tile(NamedTuple):
@@ -117,7 +118,8 @@ def matmul(
 
     # Too few tiles leave most of the GPU idle, and then they are cut along the inner axis too.
     parts = min(2 * queue.driver.processors // count, product.inner // 256, 16)
-    if parts < 3 or product.batch != (1,):
+    parts = max(parts if parts >= 3 else 1, pieces(product.inner, _LONGEST_SUM))
+    if parts == 1 or product.batch != (1,):
         launch(ending, product, None)
         return
     share = pieces(pieces(product.inner, parts), tile.depth) * tile.depth

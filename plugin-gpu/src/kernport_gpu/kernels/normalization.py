@@ -10,6 +10,7 @@ from kernport_gpu.kernels.common import (
     Const,
     Rows,
     Tensor,
+    Tuple,
     along,
     as_rows,
     fetch,
@@ -24,6 +25,55 @@ from kernport_gpu.launching import Queue, Strided
 
 
 @jit
+def _statistics(
+    kind: Const, eps: Tensor, x: Strided, rows: Rows, row: Tensor, span: Const
+) -> Tuple:
+    """Each row's mean and factor, in the type of `eps`."""
+    lane, count = tl.arange(0, span)[None, :], rows.width.to(eps.dtype)
+    mean = tl.zeros(row.shape, eps.dtype)
+    if kind == "layer":
+        total = tl.zeros((row.shape[0], span), eps.dtype)
+        for first in range(0, rows.width, span):
+            total += fetch(along(x, rows.sizes, row, first + lane), first + lane < rows.width)
+        mean = tl.sum(total, 1, keep_dims=True) / count
+
+    squares = tl.zeros((row.shape[0], span), eps.dtype)
+    for first in range(0, rows.width, span):
+        inside = first + lane < rows.width
+        centred = fetch(along(x, rows.sizes, row, first + lane), inside) - mean
+        squares += tl.where(inside, centred * centred, 0.0)
+    energy = tl.sum(squares, 1, keep_dims=True)
+    if kind == "l2":
+        factor = 1 / tl.maximum(tl.sqrt(energy), eps, tl.PropagateNan.ALL)
+    else:
+        factor = 1 / tl.sqrt(energy / count + eps)
+    return mean, factor
+
+
+@jit
+def _rescale(
+    statistics: Tuple,
+    weight: Strided,
+    bias: Strided,
+    x: Strided,
+    out: Strided,
+    rows: Rows,
+    row: Tensor,
+    span: Const,
+) -> None:
+    mean, factor = statistics
+    for first in range(0, rows.width, span):
+        column = first + tl.arange(0, span)[None, :]
+        inside = column < rows.width
+        values = ((fetch(along(x, rows.sizes, row, column), inside) - mean) * factor).to(tl.float32)
+        if weight is not None:
+            values *= fetch(weight.start + column * weight.strides[0], inside)
+        if bias is not None:
+            values += fetch(bias.start + column * bias.strides[0], inside)
+        put(along(out, rows.sizes, row, column), values, inside)
+
+
+@jit
 def normalize_kernel(
     kind: Const,
     weight: Strided,
@@ -35,35 +85,16 @@ def normalize_kernel(
     height: Const,
     span: Const,
 ) -> None:
-    row, lane = own_rows(rows, height), tl.arange(0, span)[None, :]
-    mean = tl.zeros((height, 1), tl.float32)
-    if kind == "layer":
-        total = tl.zeros((height, span), tl.float32)
-        for first in range(0, rows.width, span):
-            total += fetch(along(x, rows.sizes, row, first + lane), first + lane < rows.width)
-        # `/` is approximate, and the factor would magnify what that leaves of a constant row.
-        mean = tl.div_rn(tl.sum(total, 1, keep_dims=True), rows.width.to(tl.float32))
-
-    squares = tl.zeros((height, span), tl.float32)
-    for first in range(0, rows.width, span):
-        inside = first + lane < rows.width
-        centred = fetch(along(x, rows.sizes, row, first + lane), inside) - mean
-        squares += tl.where(inside, centred * centred, 0.0)
-    energy = tl.sum(squares, 1, keep_dims=True)
-    if kind == "l2":
-        factor = 1 / tl.maximum(tl.sqrt_rn(energy), eps, tl.PropagateNan.ALL)
+    """In float64 if squares overflow or underflow, or the mean's rounding shows in the spread."""
+    row = own_rows(rows, height)
+    mean, factor = _statistics(kind, eps, x, rows, row, span)
+    sound = (factor > 0) & (factor < 2.0**50) & (tl.abs(mean) * factor < 8)
+    if tl.min(sound.to(tl.int32)) == 1:
+        _rescale((mean, factor), weight, bias, x, out, rows, row, span)
     else:
-        factor = 1 / tl.sqrt_rn(energy / rows.width + eps)
-
-    for first in range(0, rows.width, span):
-        column = first + lane
-        inside = column < rows.width
-        values = (fetch(along(x, rows.sizes, row, column), inside) - mean) * factor
-        if weight is not None:
-            values *= fetch(weight.start + column * weight.strides[0], inside)
-        if bias is not None:
-            values += fetch(bias.start + column * bias.strides[0], inside)
-        put(along(out, rows.sizes, row, column), values, inside)
+        narrow: Const = min(span, 256)  # So that this rare path takes no more registers.
+        precise = _statistics(kind, eps.to(tl.float64), x, rows, row, narrow)
+        _rescale(precise, weight, bias, x, out, rows, row, narrow)
 
 
 @jit

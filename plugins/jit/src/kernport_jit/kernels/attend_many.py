@@ -110,15 +110,12 @@ def attend_many(
         # A weight of zero does not hide NaN or an infinity, so such values leave the product.
         with when(at_edge | (mask is not None)):
             for key in loop(count):
-                values = widened + key * _PITCH
-                with when(~all_finite(values, v.shape[3]), rare=True):
-                    for lane in loop(used):
-                        with when(group[base + lane].sees(first + key, mask)):
-                            _add_weighted(
-                                results + lane, scores[key * run + lane], values, v.shape[3]
-                            )
+                with when(~all_finite(value := widened + key * _PITCH, v.shape[3]), rare=True):
+                    for at in loop(used):
+                        with when(group[base + at].sees(first + key, mask)):
+                            softmax.add(at, scores[key * run + at], value)
                     for span in spans(v.shape[3]):
-                        values[span] = 0.0
+                        value[span] = 0.0
         _multiply(results, widened, (1, _PITCH), v.shape[3], scores, count, used, add=True)
     with when(is_long):
         softmax.absorb(earlier)
@@ -185,12 +182,6 @@ def _widen(x: Array, entry: Value, group: Value, first: Value, count: Value, out
             (out + (key * _PITCH + span.start)).store(row[span])
 
 
-def _add_weighted(result: Pointer, weight: Value, values: Pointer, width: Value) -> None:
-    """For one query, whose results are a run apart."""
-    for column in loop(width):
-        result[column * run_length(target())] += weight * values[column]
-
-
 def _multiply(
     out: Pointer,
     a: Pointer,
@@ -251,6 +242,10 @@ class _OnlineSoftmax:
             self.totals[here] = fma(self.totals[here], decay, total.value)
             for column in loop(self._width):
                 (self.results + column * self._run)[here] *= decay
+
+    def add(self, query: Value, power: Value, value: Pointer) -> None:
+        for column in loop(self._width):
+            self.results[column * self._run + query] += power * value[column]
 
     def absorb(self, other: "_OnlineSoftmax") -> None:
         """Take in the sums over other keys."""

@@ -129,8 +129,9 @@ class Formula(Parametric):
     def of(cls, expression: kp.Expression, arrays: Sequence[kp.Array]) -> "Formula":
         walks = tuple(Walk.of(array, arrays[-1].shape[-1]) for array in arrays)
         expression, numbers = expression.parametrized()
-        if numbers and {array.dtype.kind for array in arrays} <= {"b", "i", "u"}:
-            numbers = tuple(int(x) if x.is_integer() and abs(x) < 2**63 else x for x in numbers)
+        kinds = {array.dtype.kind for array in arrays} - {"b"}
+        if kinds and kinds <= {"i", "u"}:
+            numbers = tuple(map(int, numbers))
         return cls(numbers, expression, walks, tuple(array.dtype == bool for array in arrays))
 
     def evaluate(

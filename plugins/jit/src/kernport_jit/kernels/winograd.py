@@ -264,10 +264,12 @@ def prepare(batch: Batch, packing: FloatPacking, w: kp.Array, channels_last: boo
     channels = w.shape[1] // (9 * packing.element.size)
     packed = pack(batch, packing, w, 9 * channels)
     filters = batch.temporary((36, len(packed), channels * packing.lanes), np.float32)
-    steps = (channels, 1) if channels_last else (1, 9)
+    per_tap, per_channel = (channels, 1) if channels_last else (1, 9)
     cost = filters.size * 0.15
-    batch.launch(transform_filters, len(packed), cost, packing, packed, *steps, filters)
-    return Filters(packing, packed, *steps, filters.view(np.uint8))
+    batch.launch(
+        transform_filters, len(packed), cost, packing, packed, per_tap, per_channel, filters
+    )
+    return Filters(packing, packed, per_tap, per_channel, filters.view(np.uint8))
 
 
 def convolve(
