@@ -103,10 +103,10 @@ def _take_turn(
             for piece in answer:
                 pieces.append(piece)
                 common.show(piece)
-        click.echo()
+        common.show("\n")
         common.explain_end(answer, model.context)
     except KeyboardInterrupt:
-        click.echo()
+        common.show("\n")
         if not pieces:
             return messages
     return [*asked, {"role": "assistant", "content": "".join(pieces)}]

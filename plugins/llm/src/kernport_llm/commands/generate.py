@@ -59,7 +59,7 @@ def generate(
     with kp.profile() if profile else nullcontext() as table:
         for piece in answer:
             common.show(piece)
-    click.echo()
+    common.show("\n")
     if table:
         click.echo(table, err=True)
 
