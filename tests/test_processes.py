@@ -190,7 +190,7 @@ def test_exit_while_another_thread_compiles(tmp_path):
     assert python(code, KERNPORT_CACHE=tmp_path).stderr == ""
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="there is no SIGINT to send")
+@pytest.mark.skipif(sys.platform == "win32", reason="no signal ends a process there")
 def test_exit_after_ctrl_c():
     code = """
         threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()

@@ -1,4 +1,9 @@
+import sys
+
 import pytest
+
+if sys.platform != "linux":
+    pytest.skip("Triton is published for Linux only", allow_module_level=True)
 
 from kernport_gpu import compiler
 

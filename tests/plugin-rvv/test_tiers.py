@@ -1,4 +1,3 @@
-import platform
 import re
 
 import numpy as np
@@ -6,6 +5,7 @@ import pytest
 
 import kernport as kp
 from kernport_jit import CpuBackend
+from kernport_jit.host import process_architecture
 from kernport_rvv.plugin import best_tier
 from kernport_rvv.tiers import TIERS
 from tests.helpers import assembly_of, normal, python
@@ -22,7 +22,7 @@ def test_no_tier_needs_longer_vectors_than_the_machine_has(bits, tier):
     assert best_tier(bits, zvfh=False).name == tier
 
 
-@pytest.mark.skipif(platform.machine() == "riscv64", reason="this is the right machine")
+@pytest.mark.skipif(process_architecture() == "riscv64", reason="this is the right machine")
 def test_another_architecture_is_declined_without_llvm():
     code = """
         import sys
@@ -30,7 +30,7 @@ def test_another_architecture_is_declined_without_llvm():
     """
     assert (
         python(code).stdout
-        == f"it needs Linux on riscv64, and this is {platform.machine()} False\n"
+        == f"it needs Linux on riscv64, and this is {process_architecture()} False\n"
     )
 
 

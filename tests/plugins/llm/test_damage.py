@@ -136,6 +136,8 @@ def test_a_damaged_count_that_fits_in_a_large_file_allocates_nothing(tmp_path, h
 
 
 def mutate(paths, trials, **variables):
+    if sys.platform != "linux":
+        pytest.skip("only Linux enforces the limit on memory")
     command = sys.executable, "-m", "tests.plugins.llm.mutation", 0, trials, *paths
     threads = {"KERNPORT_THREADS": 1, "OPENBLAS_NUM_THREADS": 1}  # Their stacks count as memory.
     outcomes = Counter(run(*command, cwd=ROOT, **threads, **variables).stdout.split()[2::3])

@@ -1,8 +1,10 @@
 """Builds and runs exported programs."""
 
+import shutil
 import sys
 
 import numpy as np
+import pytest
 
 import kernport as kp
 from kernport.export import exporter_for
@@ -24,8 +26,15 @@ def export_function(folder, function, *arrays, target="host", **options):
     folders.write(folder, program_files(executable, *names, exporter_for(target), **options))
 
 
+def require_compiler():
+    """Linux must have one, so that these tests are never skipped there unnoticed."""
+    if sys.platform == "win32" or (sys.platform != "linux" and not shutil.which("cc")):
+        pytest.skip("needs a Unix with make and cc")
+
+
 def build(folder, platform=None):
     """With this machine's compiler, or as a static program for another platform."""
+    require_compiler()
     cross = [f"CC={sys.executable} -m ziglang cc -target {platform}"] if platform else []
     run("make", "-B", "-C", folder, f"CFLAGS={STRICT}", *cross)
 

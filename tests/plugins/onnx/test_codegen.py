@@ -13,7 +13,15 @@ from kernport.export import targets
 from kernport_onnx.codegen.model import export_model
 from kernport_onnx.codegen.program import FILES
 from tests.helpers import kernport, nmse, normal, run
-from tests.plugins.onnx.exported import STRICT, build, export_function, results, run_main, sampler
+from tests.plugins.onnx.exported import (
+    STRICT,
+    build,
+    export_function,
+    require_compiler,
+    results,
+    run_main,
+    sampler,
+)
 
 FLOAT, INT64 = TensorProto.FLOAT, TensorProto.INT64
 TOKENS = np.array([[3, 1, 4], [1, 5, 9]])
@@ -147,6 +155,7 @@ def test_any_name_stays_text(tmp_path):
 
 
 def test_two_models_link_into_one_program(tmp_path):
+    require_compiler()
     for seed, name in enumerate(["first", "second"]):
         export_embedder(tmp_path / name, seed, name=name)
     files = "first/main.c first/model.c first/kernels.o second/model.c second/kernels.o"
