@@ -51,6 +51,8 @@ def random_engine(rng):
     if rng.random() < 0.3:
         steps = [rng.choice(_normalizers()), engine.normalizer]
         engine.normalizer = normalizers.Sequence([each for each in steps if each is not None])
+    if rng.random() < 0.1:
+        engine.decoder = rng.choice([None, decoders.WordPiece("t"), decoders.BPEDecoder(".")])
     add_random_tokens(rng, engine, _SPECIAL)
     framing = rng.choice(["<s> $A", "<s> $A", "$A </s>", "<s> $A </s>", "<s> <unk> $A"])
     special = [(token, engine.token_to_id(token)) for token in _SPECIAL]

@@ -72,6 +72,12 @@ def test_a_line_that_only_looks_like_a_command_is_refused(tiny_gguf, line, messa
     assert result.stdout == ""
 
 
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
+def test_a_pipe_in_another_encoding_is_refused(tiny_gguf, encoding):
+    text = "hello\n" if encoding == "utf-16-le" else "café\n"
+    assert "not UTF-8" in str(talk(tiny_gguf, text.encode(encoding))[0].exception)
+
+
 def test_an_interrupted_answer_stays_in_the_conversation(tiny_gguf, model, monkeypatch):
     pieces = list(model.chat([user("one")], max_tokens=6))
     assert len(pieces) > 2

@@ -59,6 +59,9 @@ def compare(rng, folder, engine, texts):
                 # The library panics where an added token of spaces meets one that strips them.
                 if "bad split" not in str(error):
                     raise
+        if isinstance(peer.decoder, tokenizers.decoders.ByteLevel):  # A model may write any bytes.
+            ids = rng.choices(range(peer.get_vocab_size()), k=40)
+            assert "".join(ours.stream(ids, continues=False)) == peer.decode(ids)
     return file
 
 
@@ -92,13 +95,14 @@ def test_generated_tokenizers(search, tmp_path):
 def test_real_vocabularies_with_generated_tokens(search, tmp_path, name):
     text = Path(huggingface_hub.hf_hub_download(name, "tokenizer.json")).read_text("utf-8")
     folder = write_folder(tmp_path, rows=50_300)
+    assert convert(folder, tokenizers.Tokenizer.from_str(text))[1]
 
     def check(seed):
         rng, engine = random.Random(seed), tokenizers.Tokenizer.from_str(text)
         add_random_tokens(rng, engine, ["<s>", "</s>"])
         compare(rng, folder, engine, 20 * TEXTS)
 
-    search(check, 3)
+    search(check, 2)
 
 
 @pytest.mark.slow

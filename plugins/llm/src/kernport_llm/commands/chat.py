@@ -132,6 +132,8 @@ def _typed_lines() -> Iterator[str]:
 def _piped_lines() -> Iterator[str]:
     try:
         for line in io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig"):
+            if "\0" in line:
+                raise kp.FormatError("the input holds NUL bytes, so it is not UTF-8 text")
             yield line.removesuffix("\n")
     except UnicodeDecodeError as error:
         raise kp.FormatError(f"the input is not UTF-8 text: {error}") from error

@@ -91,26 +91,32 @@ class Tokenizer:
         A special token is left out, unless its text is `wanted`: then it comes as a `Special`.
         """
         # The library's DecodeStream would lose what it holds at the end, and raises on stray bytes.
-        letter, letter_length = self._letter
-        lead, skip = (letter, letter_length) if continues else ([], 0)
+        lead = self._letter if continues else []
         held: list[int] = []
         text = ""
         for id in ids:
             held.append(id)
-            text = self.decode(lead + held)[skip:]
+            text = self._decode_after(lead, held)
             spelled = id in self.special and wanted(self.special[id])
             if text and (spelled or not text.endswith("\N{REPLACEMENT CHARACTER}")):
                 yield text
-                lead, skip, held, text = letter, letter_length, [], ""
+                lead, held, text = held, [], ""
             if spelled:
                 yield self.special[id]
         if text:
             yield text
 
+    def _decode_after(self, lead: list[int], ids: list[int]) -> str:
+        """How a token reads may depend on the one before it."""
+        before, text = self.decode(lead), self.decode(lead + ids)
+        if not text.startswith(before):  # A stray byte has spoiled the character before it.
+            before, text = self.decode(self._letter), self.decode(self._letter + ids)
+        return text[len(before) :]
+
     @cached_property
-    def _letter(self) -> tuple[list[int], int]:
-        ids = self._encode(self._engine, "a")
-        return ids, len(self.decode(ids))
+    def _letter(self) -> list[int]:
+        """Stands in for the text before."""
+        return self._encode(self._engine, "a")
 
     def _started(self, ids: list[int]) -> list[int]:
         """`ids` after `start_ids`, of which they may have some already."""
