@@ -65,7 +65,7 @@ def test_an_if_inside_a_loop_reads_outer_values():
     assert not reference_operators(looping, feeds)
     y, trail = looping.run(None, feeds | {"turns": 0})
     assert_close(y, feeds["x"])
-    assert trail.size == 0
+    assert trail.shape == (0, 3)
 
 
 def test_a_loop_grows_a_cache_and_a_sequence():
@@ -162,3 +162,8 @@ def test_onnxruntime_agrees():
     assert_agrees(onnxruntime, model(NESTED), feeds)
     assert_agrees(onnxruntime, model(CACHE), {"x": abs(normal(1, 4)), "limit": np.array(20, "f")})
     assert_agrees(onnxruntime, model(SCAN), {"start": normal(2), "x": normal(2, 5)})
+
+
+def test_after_no_turns_a_scans_output_has_the_shape_of_its_parts():
+    total, running = session(SCAN).run(None, {"start": [1.0, 2.0], "x": normal(2, 0)})
+    assert_close([total, running], [np.float32([1, 2]), normal(2, 0)])

@@ -7,6 +7,7 @@ import pytest
 import kernport as kp
 from tests.plugins.onnx.generated import operators  # noqa: F401  It declares the generators.
 from tests.plugins.onnx.generated.comparison import GENERATORS, check
+from tests.plugins.onnx.generated.schemas import runnable, schemas
 
 #: The first seeds run on the fallback, which has nothing to compile. So does every third after.
 QUICK = 4
@@ -15,6 +16,10 @@ QUICK = 4
 def compare(operator, seed):
     with kp.using("fallback") if seed < QUICK or seed % 3 == 0 else nullcontext():
         check(operator, seed)
+
+
+def test_every_operator_that_onnxruntime_runs_has_a_generator():
+    assert {operator for operator in schemas() if runnable(operator)} - GENERATORS.keys() == set()
 
 
 @pytest.mark.parametrize("operator", sorted(GENERATORS))

@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from kernport_graph import JitFunction, jit
-from kernport_onnx import reference, sizes
+from kernport_graph import JitFunction, jit, labelled
+from kernport_onnx import sizes
 from kernport_onnx.files import ModelFile, Source
-from kernport_onnx.interpreter import evaluate
-from kernport_onnx.lowering import LOWERINGS
+from kernport_onnx.interpreter import check, evaluate
 from kernport_onnx.nodes import Block, read_block
 from kernport_onnx.opsets import modernized, opsets_of
 from kernport_onnx.signature import NodeArg
@@ -34,8 +33,8 @@ def import_model(source: Source) -> ImportedModel:
     block = read_block(model.graph, opsets_of(model), file)
     sizes.mark_deciding(block)
     for node in block.walk():
-        if node.operator not in LOWERINGS and node.operator not in sizes.OPERATORS:
-            reference.check_known(node)
+        with labelled(node.label):
+            check(node)
 
     # The version converter would add what it has inferred to the declarations.
     declared = [*map(NodeArg.of, file.model.graph.input)]

@@ -13,15 +13,25 @@ import numpy as np
 import kernport as kp
 from kernport.dispatch import intercepted, intercepting
 from kernport.routing import on_fallback
-from kernport_graph import Tensor, host_call, labelled
-from kernport_onnx import reference, sizes
+from kernport_graph import Tensor, labelled
+from kernport_onnx import reference, sizes, untraced
 from kernport_onnx.lowering import LOWERINGS, Declined, Lowering
+from kernport_onnx.lowering.registry import NeedsValues, decline_if, need_values
 from kernport_onnx.nodes import Block, Node, read_block
 from kernport_onnx.opsets import function_body, opsets_of
 from kernport_onnx.values import Sizes, as_data, from_elements, frozen, is_numeric
 
 #: Constants up to this size may decide shapes, and are folded at once. The graph folds the rest.
 _MOST_FOLDED = 1 << 10
+
+
+def check(node: Node) -> None:
+    """Refuse, before any run, a node that nothing here can run."""
+    lowering = LOWERINGS.get(node.operator)
+    if lowering and node.attributes.keys() <= lowering.parameters:
+        lowering.check(node)
+    elif node.operator not in sizes.OPERATORS:
+        reference.check(node)
 
 
 def evaluate(block: Block, known: Mapping[str, Any]) -> list[Any]:
@@ -56,6 +66,8 @@ def _apply(node: Node, values: Mapping[str, Any]) -> Sequence[Any]:
     if lowering := LOWERINGS.get(node.operator):
         try:
             return _lower(lowering, node, inputs, values)
+        except NeedsValues:
+            return _on_values(node, values)
         except Declined:
             pass
     if body := _body_of(node, inputs):
@@ -65,7 +77,9 @@ def _apply(node: Node, values: Mapping[str, Any]) -> Sequence[Any]:
 
 
 def _is_foldable(node: Node, inputs: list[Any]) -> bool:
-    if node.operator not in LOWERINGS or node.subgraphs or node.operator == "ConstantOfShape":
+    if node.operator not in LOWERINGS or node.operator == "ConstantOfShape":
+        return False
+    if node.subgraphs or node.is_random:
         return False
     return all(x is None or (isinstance(x, np.ndarray) and x.size <= _MOST_FOLDED) for x in inputs)
 
@@ -79,7 +93,7 @@ def _lower(
         x if at in lowering.static else _operand(x, lowering) for at, x in enumerate(inputs)
     ]
     if any(isinstance(x, Tensor) for at, x in enumerate(inputs) if at in lowering.static):
-        return _on_values(node, values)
+        raise NeedsValues
     arguments = [_static(x) if at in lowering.static else x for at, x in enumerate(arguments)]
     options = {
         name: _as_function(value, values) if isinstance(value, Block) else value
@@ -95,14 +109,14 @@ def _lower(
 
 
 def _on_values(node: Node, values: Mapping[str, Any]) -> Sequence[Any]:
-    """Where data decides a shape, the node is evaluated anew in each run, outside the trace."""
+    """The node's results, from lowering it anew in each run, outside the trace."""
 
     def evaluate_now(*needs: Any) -> list[Any]:
         known = {"": None} | dict(zip(node.needs, needs, strict=True))
         return [*map(as_data, _evaluate_node(node, known))]
 
-    needs = (as_data(values[name]) for name in node.needs)
-    return host_call(evaluate_now, *needs, name=node.operator)  # type: ignore[no-any-return]
+    needs = [as_data(values[name]) for name in node.needs]
+    return untraced.call(node, evaluate_now, needs, node.operator)
 
 
 def _static(value: Any) -> Any:
@@ -115,7 +129,8 @@ def _operand(value: Any, lowering: Lowering) -> Any:
     if isinstance(value, Sizes):
         return value.elements if lowering.takes == "views" else as_data(value)
     if not is_numeric(value.dtype):
-        raise Declined
+        decline_if(lowering.takes == "numbers")
+        need_values()
     return value
 
 

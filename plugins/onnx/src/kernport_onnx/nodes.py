@@ -42,6 +42,11 @@ class Node:
         return self.opsets[self.domain]
 
     @property
+    def is_random(self) -> bool:
+        """Whether it may give other results each time, even from constants."""
+        return self.operator.startswith(("Random", "Bernoulli", "Multinomial", "Dropout"))
+
+    @property
     def subgraphs(self) -> list["Block"]:
         return [value for value in self.attributes.values() if isinstance(value, Block)]
 

@@ -37,9 +37,6 @@ def modernized(model: pb.ModelProto) -> pb.ModelProto:
             raise kp.Unsupported(f"the model has opset {version}, but onnx knows only {newest}")
     if version >= OLDEST_DIRECT:
         return model
-    if version == 8 and any(node.op_type == "Scan" for node in model.graph.node):
-        # The converter would drop its batch axis from the model's inputs and outputs.
-        raise kp.Unsupported("Scan of opset 8 cannot be converted; export for a later opset")
     from onnx.version_converter import convert_version
 
     try:

@@ -5,35 +5,39 @@ from typing import Any
 import numpy as np
 
 import kernport as kp
-from kernport.dispatch import intercepted
-from kernport_graph import TensorList, host_call
+from kernport.errors import unknown
+from kernport_graph import TensorList
+from kernport_onnx import untraced
 from kernport_onnx.nodes import Node
-from kernport_onnx.values import frozen
 
 #: The name of their calls in graphs and profiles, before the operator's.
 NAME = "onnx.reference"
 
-_RANDOM = "Random", "Bernoulli", "Multinomial", "Dropout"
 
-
-def check_known(node: Node) -> None:
+def check(node: Node) -> None:
+    """Refuse a node that neither a function body nor the reference can run."""
     from onnx import defs
 
-    if not defs.has(str(node.proto.op_type), min(max(node.version, 0), 1 << 30), str(node.domain)):
-        raise kp.Unsupported(f"{node.label}: unknown operator (opset {node.version})")
+    key = str(node.proto.op_type), min(max(node.version, 0), 1 << 30), str(node.domain)
+    if not defs.has(*key):
+        raise kp.Unsupported(f"unknown operator (opset {node.version})")
+    schema: Any = defs.get_schema(*key)
+    for name in node.attributes.keys() - schema.attributes.keys():
+        raise kp.Unsupported(unknown("attribute", name, schema.attributes))
+    if node.subgraphs or not (schema.has_function or schema.has_context_dependent_function):
+        _reference_for(node)
 
 
 def apply(node: Node, needs: list[Any]) -> list[Any]:
     """The node's outputs, given the values that it needs."""
+    results = iter(untraced.call(node, _reference_for(node), needs, f"{NAME} {node.operator}"))
+    return [next(results) if name else None for name in node.outputs]
+
+
+def _reference_for(node: Node) -> "_Reference":
     if NAME not in node.prepared:
         node.prepared[NAME] = _Reference(node)
-    function: _Reference = node.prepared[NAME]
-    is_constant = all(isinstance(x, np.ndarray) for x in needs)
-    if intercepted() and is_constant and not (node.operator.startswith(_RANDOM) or node.subgraphs):
-        results = iter(function.folded(needs))
-    else:
-        results = iter(host_call(function, *needs, name=f"{NAME} {node.operator}"))
-    return [next(results) if name else None for name in node.outputs]
+    return node.prepared[NAME]  # type: ignore[no-any-return]
 
 
 class _Reference:
@@ -44,7 +48,6 @@ class _Reference:
         from onnx.reference import ReferenceEvaluator
 
         self._needs = node.needs
-        self._folded: tuple[list[Any], list[Any]] | None = None
         opsets = [helper.make_opsetid(*each) for each in node.opsets.items()]
         inputs, outputs = [*dict.fromkeys(node.needs)], [*filter(None, node.outputs)]
         function = helper.make_function("", node.label, inputs, outputs, [node.proto], opsets)
@@ -65,12 +68,6 @@ class _Reference:
         except Exception as error:
             raise kp.InvalidArgument(f"{NAME} failed: {_cause(error)}") from error
         return [*map(_as_value, results)]
-
-    def folded(self, constants: list[Any]) -> list[Any]:
-        """The results as constants, which all traces share if they are made from weights."""
-        if not self._folded or [*map(id, self._folded[0])] != [*map(id, constants)]:
-            self._folded = constants, [*map(frozen, self(*constants))]
-        return self._folded[1]
 
 
 def _own(value: Any) -> Any:

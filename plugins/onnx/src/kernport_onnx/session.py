@@ -137,4 +137,6 @@ def _on_host(result: Any) -> Any:
         return [np.array(item) for item in result.items()]
     if isinstance(result, list):
         return [*map(_on_host, result)]
+    if isinstance(result, np.ndarray) and isinstance(next(result.flat, None), dict):
+        return result.tolist()  # Maps, in an output that declares no type.
     return None if result is None else np.require(result, requirements=["E", "W"])

@@ -31,9 +31,9 @@ class Sizes(NamedTuple):
 
 
 def from_elements(elements: Any, dtype: DType) -> Sizes | kp.Array:
-    """`Sizes`, or else a constant. Booleans never stay symbolic."""
+    """`Sizes`, or else a constant. Booleans never stay symbolic, nor does what may wrap round."""
     elements = np.array(elements, object)
-    if dtype.kind in "if" and Size in map(type, elements.flat):
+    if (dtype.kind == "f" or dtype in (np.int32, np.int64)) and Size in map(type, elements.flat):
         return Sizes(elements, dtype)
     numbers = np.array([*map(int, elements.flat)], np.int64)
     return frozen(numbers.reshape(elements.shape).astype(dtype))

@@ -13,6 +13,6 @@ Every module in `operators` declares generators, and where onnxruntime departs f
         return np.isinf(node.inputs[0]).any()
 """
 
-from tests.plugins.onnx.generated.comparison import by_reference, departs, generates
+from tests.plugins.onnx.generated.comparison import by_onnxruntime, by_reference, departs, generates
 
-__all__ = ["by_reference", "departs", "generates"]
+__all__ = ["by_onnxruntime", "by_reference", "departs", "generates"]

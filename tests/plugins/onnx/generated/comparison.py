@@ -11,8 +11,17 @@ from onnx.reference import ReferenceEvaluator
 
 from kernport_onnx import InferenceSession
 from tests.plugins.onnx.generated.drawing import Draw, kind_of
-from tests.plugins.onnx.generated.models import build, fit_one_model, inputs_of, model_of, type_of
+from tests.plugins.onnx.generated.models import (
+    build,
+    feed_of,
+    fit_one_model,
+    inputs_of,
+    model_of,
+    type_of,
+)
 from tests.plugins.onnx.generated.schemas import dtype_named
+
+onnxruntime.set_default_logger_severity(4)
 
 GENERATORS = {}
 #: For each operator, where onnxruntime departs from the spec, and what is right there.
@@ -71,7 +80,8 @@ def by_onnxruntime(node):
                 model.graph.node.append(
                     onnx.helper.make_node("Cast", [output.name], [f"z{at}"], to=1)
                 )
-        results = (_peer(model) if foreign else session).run(None, feeds)
+        session = _peer(model) if foreign else session
+        results = session.run(None, {name: feed_of(x) for name, x in feeds.items()})
     except Exception as error:
         if type(error).__module__.startswith("onnxruntime") or type(error) is RuntimeError:
             return None

@@ -3,7 +3,7 @@
 import math
 import random
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import ml_dtypes
 import numpy as np
@@ -28,6 +28,8 @@ class Node:
     off_by: int = 0
     #: `compare(found, wanted)` of the lists of outputs, where their values need not be the same.
     compare: Callable | None = None
+    #: What its subgraphs read from outside, by name.
+    captures: dict = field(default_factory=dict)
 
     @property
     def schema(self):

@@ -10,6 +10,9 @@ from onnxruntime.capi._pybind_state import get_all_opkernel_def
 #: The opsets that onnxruntime takes, in each domain.
 OPSETS = {"": range(7, 29), "ai.onnx.ml": range(1, 6)}
 
+#: The versions of operators that kernport refuses when it loads a model, and why.
+REFUSED = {("Scan", 8): "the onnx package's version converter drops its batch axis"}
+
 
 def name_of(domain, operator):
     return f"{domain}.{operator}".removeprefix(".")
@@ -53,9 +56,10 @@ def runnable(operator):
     """The opsets of each of the operator's versions that has a kernel or a function body."""
     opsets = defaultdict(list)
     for opset, schema in schemas()[operator].items():
-        if kernels_of(schema) or schema.has_function or schema.has_context_dependent_function:
+        has_body = schema.has_function or schema.has_context_dependent_function
+        if kernels_of(schema) or has_body or operator == "Constant":
             opsets[schema.since_version].append(opset)
-    return [*opsets.values()]
+    return [each for version, each in opsets.items() if (operator, version) not in REFUSED]
 
 
 @cache

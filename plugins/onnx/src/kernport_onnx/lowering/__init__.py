@@ -2,6 +2,7 @@
 
 from kernport_onnx.lowering import (  # noqa: F401  Each registers its operators.
     attention,
+    casts,
     control,
     convolution,
     creation,
@@ -12,6 +13,7 @@ from kernport_onnx.lowering import (  # noqa: F401  Each registers its operators
     pooling,
     products,
     quantization,
+    random,
     recurrent,
     reductions,
     regions,
@@ -20,6 +22,7 @@ from kernport_onnx.lowering import (  # noqa: F401  Each registers its operators
     sampling,
     sequences,
     signals,
+    text,
 )
 from kernport_onnx.lowering.registry import LOWERINGS, Declined, Lowering
 

@@ -26,6 +26,11 @@ def constant(value: Any, dtype: Any) -> kp.Array:
     return frozen(np.array(value, dtype))
 
 
+def largest(dtype: DType) -> float:
+    """The largest finite number of a floating-point dtype, bfloat16 included."""
+    return float(np.nextafter(np.array(np.inf, dtype), np.array(0, dtype)))
+
+
 def as_type(x: kp.Array, dtype: Any) -> kp.Array:
     return x if x.dtype == dtype else kp.cast(x, dtype)
 
@@ -63,7 +68,9 @@ def with_size(shape: Sequence[int], axis: int, *sizes: int) -> tuple[int, ...]:
 
 def padded(x: kp.Array, axis: int, before: int, after: int, value: kp.Array) -> kp.Array:
     """x with a value at both ends of an axis. A negative amount crops."""
-    x = along(x, axis, slice(max(-before, 0), x.shape[axis] + min(after, 0)))
+    if (length := x.shape[axis] + min(before, 0) + min(after, 0)) < 0:  # It crops padding too.
+        return broadcast_to(value, with_size(x.shape, axis, x.shape[axis] + before + after))
+    x = along(x, axis, slice(max(-before, 0), max(-before, 0) + length))
     if before <= 0 and after <= 0:
         return x
     first, last = (

@@ -1,10 +1,14 @@
-"""Attention in its usual forms. The others come to the graph as their function bodies."""
+"""Attention. A node that also gives its scores comes to the graph as its function body."""
+
+import math
 
 import kernport as kp
 from kernport import Array
 from kernport.dtypes import is_float
-from kernport_onnx.lowering.arrays import as_type
+from kernport_graph import arange
+from kernport_onnx.lowering.arrays import as_type, constant, padded
 from kernport_onnx.lowering.registry import decline_if, lowers
+from kernport_onnx.messages import pb
 from kernport_onnx.nodes import Node
 
 
@@ -26,20 +30,43 @@ def attention(
     *,
     is_causal: int = 0,
     kv_num_heads: int = 0,
+    left_window_size: int = -1,
     q_num_heads: int = 0,
+    qk_matmul_output_mode: int = 0,
+    right_window_size: int = -1,
     scale: float | None = None,
     softcap: float = 0.0,
+    softmax_precision: int = pb.TensorProto.FLOAT,
     node: Node,
 ) -> tuple[Array, Array, Array]:
-    decline_if(lengths is not None or len(node.outputs) > 3)
+    decline_if(len(node.outputs) > 3 or softmax_precision != pb.TensorProto.FLOAT)
     queries, k, v = _by_head(q, q_num_heads), _by_head(k, kv_num_heads), _by_head(v, kv_num_heads)
-    # ONNX aligns the first query with the first new key, and kernport the last with the last.
-    decline_if(is_causal and queries.shape[2] != k.shape[2])
+    count, new = queries.shape[2], k.shape[2]
     if past_keys is not None:
         k, v = kp.concat([past_keys, k], 2), kp.concat([past_values, v], 2)
+    total = k.shape[2]
     if mask is not None:
-        decline_if(mask.shape[-1] != k.shape[2] or not (is_float(mask.dtype) or mask.dtype == bool))
-    y = kp.attention(queries, k, v, bool(is_causal), mask, scale, soft_cap=softcap or None)
+        decline_if(not (is_float(mask.dtype) or mask.dtype == bool))
+        if mask.shape[-1] < total:
+            mask = padded(mask, mask.ndim - 1, 0, total - mask.shape[-1], _hidden(mask))
+
+    # Without lengths, ONNX aligns the first query with the first new key. kernport always aligns
+    # the last with the last.
+    causal = bool(is_causal and (lengths is not None or count == new))
+    before, after = left_window_size, -1 if causal else 0 if is_causal else right_window_size
+    if before >= 0 or after >= 0:
+        first = total - new if lengths is None else kp.subtract(lengths, count)[:, None, None, None]
+        ahead = kp.subtract(arange(total), kp.add(arange(count)[:, None], first))
+        for distance, most in (kp.neg(ahead), before), (ahead, after):
+            if most >= 0:
+                near = kp.less_equal(distance, most)
+                mask = near if mask is None else kp.where(near, mask, _hidden(mask))
+
+    y = kp.attention(queries, k, v, causal, mask, scale, lengths, soft_cap=softcap or None)
     if q.ndim == 3:
         y = y.swapaxes(1, 2).reshape(*q.shape[:2], y.shape[1] * y.shape[3])
     return as_type(y, q.dtype), k, v
+
+
+def _hidden(mask: Array) -> Array:
+    return constant(False if mask.dtype == bool else -math.inf, mask.dtype)

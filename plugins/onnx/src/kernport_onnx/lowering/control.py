@@ -9,6 +9,7 @@ import numpy as np
 import kernport as kp
 from kernport import Array
 from kernport.arguments import as_axis
+from kernport.dtypes import FLOAT32, DType
 from kernport_graph import Size, Tensor, TensorList, cond, host_call, while_loop
 from kernport_onnx.lowering.arrays import along, constant, stack, take
 from kernport_onnx.lowering.registry import lowers
@@ -18,6 +19,7 @@ from kernport_onnx.signature import NodeArg
 from kernport_onnx.values import Sizes, as_data
 
 Body: TypeAlias = Callable[..., list[Any]]
+_Form: TypeAlias = tuple[tuple[int, ...], DType]
 
 #: An innermost loop of up to so many certain turns is traced turn by turn, and needs no Python.
 MOST_UNROLLED = 32
@@ -51,7 +53,12 @@ def loop(
     return *carried, *gathered
 
 
-@lowers("Scan")
+def _check_scan(node: Node) -> None:
+    if node.file.opset == 8:  # The version converter drops its batch axis.
+        raise kp.Unsupported("Scan of opset 8 cannot be converted; export for a later opset")
+
+
+@lowers("Scan", check=_check_scan)
 def scan(
     *inputs: Array,
     body: Body,
@@ -90,8 +97,16 @@ def _repeat(
     outputs = block.proto.output[(node.operator == "Loop") + len(carried) :]
     is_innermost = not any(inner.operator in ("Loop", "Scan") for inner in block.walk())
 
+    # After no turns at all, the body's first trace tells what the parts would have been. If that
+    # needs values, only its declaration does.
+    forms, is_first = [*map(_declared_form, outputs)], True
+
     def advanced(state: _State) -> _State:
+        nonlocal is_first
+        was_first, is_first = is_first, False
         flag, *results = turn(state.turn, state.going, *state.carried)
+        if was_first:
+            forms[:] = [(part.shape, part.dtype) for part in results[len(carried) :]]
         for parts, part in zip(state.gathered, results[len(carried) :], strict=True):
             parts.append(as_data(part))
         index = state.turn
@@ -111,10 +126,10 @@ def _repeat(
     if turns is not None and type(turns) is not Size and turns <= MOST_UNROLLED and is_innermost:
         while isinstance(state.going, np.ndarray) and state.going and state.turn < turns:
             state = advanced(state)
-        if isinstance(state.going, np.ndarray) or state.turn == turns:
-            return state.carried, [*map(_stacked, state.gathered, outputs)]
+        if (isinstance(state.going, np.ndarray) or state.turn == turns) and all(state.gathered):
+            return state.carried, [stack(parts, 0) for parts in state.gathered]
     state = while_loop(proceeds, lambda state: crossing(advanced(state)), crossing(state))
-    return state.carried, [*map(_stacked, state.gathered, outputs)]
+    return state.carried, [*map(_stacked, state.gathered, forms)]
 
 
 def _across(values: Sequence[Any]) -> tuple[Any, ...]:
@@ -122,14 +137,17 @@ def _across(values: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(TensorList(as_data(x)) if isinstance(x, list) else as_data(x) for x in values)
 
 
-def _stacked(parts: list[Array] | TensorList, output: pb.ValueInfoProto) -> Array:
-    """After no turns at all, only the body's declaration tells what the parts would have been."""
+def _declared_form(output: pb.ValueInfoProto) -> _Form:
     declared = NodeArg.of(output)
-    shape = [size if isinstance(size, int) else 0 for size in declared.shape]
-    nothing = constant(np.empty((0, *shape)), declared.dtype or np.float32)
-    if isinstance(parts, list):
-        return stack(parts, 0) if parts else nothing
-    return host_call(lambda parts: parts.stack() if len(parts) else nothing, parts, name="stack")
+    shape = tuple(size if isinstance(size, int) else 0 for size in declared.shape)
+    return shape, declared.dtype or FLOAT32
+
+
+def _stacked(parts: TensorList, form: _Form) -> Array:
+    def join(parts: TensorList, *shape: int) -> Array:
+        return parts.stack() if len(parts) else np.empty((0, *shape), form[1])
+
+    return host_call(join, parts, *form[0], name="stack")
 
 
 def _moved(x: Array, source: int, destination: int) -> Array:

@@ -10,7 +10,7 @@ from kernport import Array
 from kernport.dtypes import is_float, widened
 from kernport_graph import Size, arange
 from kernport_onnx.lowering.arrays import constant, full, scalar
-from kernport_onnx.lowering.registry import decline_if, lowers
+from kernport_onnx.lowering.registry import decline_if, lowers, need_values
 from kernport_onnx.values import is_numeric
 
 _ZERO = constant(0, np.float32)
@@ -18,7 +18,8 @@ _ZERO = constant(0, np.float32)
 
 @lowers("ConstantOfShape", static="shape")
 def constant_of_shape(shape: list[int], *, value: Array = _ZERO) -> Array:
-    decline_if(not is_numeric(value.dtype))
+    if not is_numeric(value.dtype):
+        need_values()
     if any(size < 0 for size in shape):
         raise kp.ShapeError(f"{shape} is no shape")
     return full(shape, value.reshape(()), value.dtype)

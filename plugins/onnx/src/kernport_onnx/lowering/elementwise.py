@@ -9,12 +9,12 @@ import numpy as np
 
 import kernport as kp
 from kernport import Array, Expression
-from kernport.dtypes import is_float
-from kernport_onnx.lowering.arrays import as_type, constant, full, numeric_dtype
+from kernport.dtypes import FLOAT32, is_float, widened
+from kernport_onnx.lowering.arrays import as_type, constant, full, largest
 from kernport_onnx.lowering.registry import decline_if, lowers
 from kernport_onnx.nodes import Node
 
-X = Expression.input(0)
+X, Y = map(Expression.input, range(2))
 where, less, greater = (partial(Expression, name) for name in ("where", "less", "greater"))
 
 _DIRECT: dict[str, Callable[..., Array]] = {
@@ -32,7 +32,6 @@ _DIRECT: dict[str, Callable[..., Array]] = {
     "Mul": kp.multiply,
     "Neg": kp.neg,
     "Or": kp.maximum,
-    "PRelu": kp.leaky_relu,
     "Reciprocal": kp.reciprocal,
     "Relu": kp.relu,
     "Sigmoid": kp.sigmoid,
@@ -125,19 +124,15 @@ def combine(*inputs: Array, node: Node) -> Array:
 
 
 @lowers("Clip")
-def clip(x: Array, min: Any = None, max: Any = None) -> Array:
-    return x if min is None and max is None else kp.clamp(x, min, max)
-
-
-@lowers("Cast")
-def cast(x: Array, *, to: int, saturate: int = 1, round_mode: str = "up") -> Array:
-    """The options concern only 8-bit floats, which are declined."""
-    return as_type(x, numeric_dtype(to))
-
-
-@lowers("CastLike")
-def cast_like(x: Array, like: Array, *, saturate: int = 1, round_mode: str = "up") -> Array:
-    return as_type(x, like.dtype)
+def clip(x: Array, min: Array | None = None, max: Array | None = None, *, node: Node) -> Array:
+    """A bound that is left out is the last finite number of its dtype."""
+    if is_float(x.dtype):
+        dtype = x.dtype if (node.file.opset or 0) >= 11 else FLOAT32
+        min = constant(-largest(dtype), dtype) if min is None else min
+        max = constant(largest(dtype), dtype) if max is None else max
+    # Before opset 11 the bounds are attributes, and so float32.
+    low, high = (None if bound is None else as_type(bound, x.dtype) for bound in (min, max))
+    return x if low is None and high is None else kp.clamp(x, low, high)
 
 
 @lowers("IsInf")
@@ -150,6 +145,20 @@ def is_infinite(x: Array, *, detect_negative: int = 1, detect_positive: int = 1)
 @lowers("LeakyRelu")
 def leaky_relu(x: Array, *, alpha: float = 0.01) -> Array:
     return kp.leaky_relu(x, alpha)
+
+
+@lowers("PRelu")
+def parametric_relu(x: Array, slope: Array) -> Array:
+    return kp.elementwise(where(less(X, 0), X * Y, X), x, slope)
+
+
+@lowers("Shrink")
+def shrink(x: Array, *, bias: float = 0.0, lambd: float = 0.5) -> Array:
+    formula = where(less(X, -lambd), X + bias, where(greater(X, lambd), X - bias, 0))
+    return as_type(
+        kp.elementwise(formula, as_type(x, widened(x.dtype) if is_float(x.dtype) else np.float64)),
+        x.dtype,
+    )
 
 
 @lowers("Gelu")
@@ -167,6 +176,11 @@ def elu(x: Array, *, alpha: float = 1.0) -> Array:
     return kp.elementwise(_elu(alpha), x)
 
 
+@lowers("Celu")
+def celu(x: Array, *, alpha: float = 1.0) -> Array:
+    return kp.elementwise(where(less(X, 0), (Expression("exp", X / alpha) - 1) * alpha, X), x)
+
+
 @lowers("Selu")
 def selu(
     x: Array, *, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805
@@ -181,4 +195,4 @@ def dropout(
     decline_if(training_mode)
     if len(node.outputs) == 1:
         return (x,)
-    return x, full(x.shape, 1, bool if node.version >= 10 else x.dtype)
+    return x, full(x.shape, 1, bool if (node.file.opset or 0) >= 10 else x.dtype)

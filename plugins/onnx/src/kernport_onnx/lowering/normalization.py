@@ -32,6 +32,8 @@ def _by_channel(x: Array, scale: Array, bias: Array) -> Array:
 
 
 def _hardmax(x: Array, axis: int = -1) -> Array:
+    if x.size == 0:
+        return x
     places = on_axis(arange(x.shape[axis]), axis, x.ndim)
     return kp.cast(kp.equal(places, kp.argmax(x, axis, keepdims=True)), x.dtype)
 

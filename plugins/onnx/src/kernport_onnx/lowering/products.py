@@ -44,6 +44,8 @@ def gemm(
 def einsum(*inputs: Array, equation: str) -> Array:
     """The usual use: two operands with named axes, which make one stack of matrix products."""
     terms, arrow, result = equation.replace(" ", "").partition("->")
+    if not terms:  # One number, which the reference does not take.
+        return inputs[0].reshape(())
     decline_if(len(inputs) != 2 or not arrow or not set(terms) <= {*ascii_letters, ","})
     (left, right), (a, b) = terms.split(","), inputs
     sizes = dict(zip(left + right, a.shape + b.shape, strict=True))

@@ -1,4 +1,4 @@
-"""Operators on 8-bit integers that stand for real numbers."""
+"""Operators on small integers and narrow floats that stand for real numbers."""
 
 from typing import Any
 
@@ -6,11 +6,15 @@ import numpy as np
 
 import kernport as kp
 from kernport import Array, Expression
+from kernport.arguments import as_axis
 from kernport.dtypes import FLOAT32, DType, is_float
-from kernport_onnx.lowering.arrays import as_type, constant, numeric_dtype, on_axis
+from kernport_onnx.lowering.arrays import as_type, constant, on_axis, take
+from kernport_onnx.lowering.casts import converted
 from kernport_onnx.lowering.elementwise import clamped, where
 from kernport_onnx.lowering.products import product
-from kernport_onnx.lowering.registry import decline_if, lowers
+from kernport_onnx.lowering.registry import decline_if, lowers, need_values
+from kernport_onnx.messages import dtype_of
+from kernport_onnx.values import is_numeric
 
 X, Y, Z = map(Expression.input, range(3))
 
@@ -20,34 +24,68 @@ def quantized(x: Array, scale: Array, zero: Array, dtype: DType) -> Array:
     return kp.cast(kp.elementwise(formula, x, scale, as_type(zero, FLOAT32)), dtype)
 
 
-def _spread(parameter: Array, axis: int, x: Array) -> Array:
-    """A scale or a zero point, of which there is one, or one for each place on an axis."""
-    return parameter.reshape(()) if parameter.size == 1 else on_axis(parameter, axis, x.ndim)
+def _spread(parameter: Array, x: Array, axis: int, block_size: int) -> Array:
+    """A scale or a zero point: one for all, for each place on an axis, or for each block."""
+    if parameter.size == 1:
+        return parameter.reshape(())
+    if not block_size:
+        return on_axis(parameter, as_axis(axis, x.shape), x.ndim)
+    blocks = np.arange(int(x.shape[axis])) // block_size
+    return take(parameter, constant(blocks, np.int64), axis)
 
 
-@lowers("QuantizeLinear")
+@lowers("QuantizeLinear", takes="tensors")
 def quantize(
     x: Array,
     scale: Array,
     zero: Array | None = None,
     *,
     axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
     saturate: int = 1,
+) -> Array:
+    zero = (
+        constant(0, dtype_of(output_dtype) if output_dtype else np.uint8) if zero is None else zero
+    )
+    dtype, division = zero.dtype, dtype_of(precision) if precision else _precision(scale.dtype)
+    if not is_numeric(dtype):
+        need_values()
+    x = as_type(x, division)
+    scale = _spread(converted(scale, division), x, axis, block_size)
+    zero = _spread(converted(zero, FLOAT32), x, axis, block_size)
+    if division != FLOAT32:  # The quotient is rounded to that precision first.
+        x, scale = kp.cast(kp.divide(x, scale), FLOAT32), constant(1, FLOAT32)
+    if is_numeric(dtype):
+        return quantized(x, scale, zero, dtype)
+    from onnx.numpy_helper import saturate_cast
+
+    if "int" in dtype.name:
+        return saturate_cast(np.asarray(kp.add(kp.rint(kp.divide(x, scale)), zero)), dtype)
+    return converted(np.asarray(kp.add(kp.divide(x, scale), zero)), dtype, saturate)
+
+
+def _precision(dtype: DType) -> DType:
+    return dtype if is_numeric(dtype) and is_float(dtype) else FLOAT32
+
+
+@lowers("DequantizeLinear", takes="tensors")
+def dequantize(
+    x: Array,
+    scale: Array,
+    zero: Array | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
     output_dtype: int = 0,
 ) -> Array:
-    if zero is None:
-        zero = constant(0, numeric_dtype(output_dtype) if output_dtype else np.uint8)
-    decline_if(x.dtype != FLOAT32 or scale.dtype != FLOAT32 or zero.dtype.itemsize > 2)
-    return quantized(x, _spread(scale, axis, x), _spread(zero, axis, x), zero.dtype)
-
-
-@lowers("DequantizeLinear")
-def dequantize(x: Array, scale: Array, zero: Array | None = None, *, axis: int = 1) -> Array:
-    decline_if(is_float(x.dtype))
-    steps = kp.cast(x, FLOAT32)
+    dtype = dtype_of(output_dtype) if output_dtype else _precision(scale.dtype)
+    steps = converted(x, FLOAT32)
     if zero is not None:
-        steps = kp.subtract(steps, kp.cast(_spread(zero, axis, x), FLOAT32))
-    return as_type(kp.multiply(steps, _spread(scale, axis, x)), scale.dtype)
+        steps = kp.subtract(steps, _spread(converted(zero, FLOAT32), x, axis, block_size))
+    scale = _spread(converted(scale, _precision(scale.dtype)), x, axis, block_size)
+    return as_type(kp.multiply(steps, scale), dtype)
 
 
 @lowers("DynamicQuantizeLinear")

@@ -1,6 +1,8 @@
 """Operators that reduce axes."""
 
+import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,8 +11,8 @@ import kernport as kp
 from kernport import Array
 from kernport.arguments import as_axis
 from kernport.dtypes import is_float, widened
-from kernport_onnx.lowering.arrays import along, as_type, constant, padded, scalar
-from kernport_onnx.lowering.registry import decline_if, lowers
+from kernport_onnx.lowering.arrays import along, as_type, constant, full, largest, padded, scalar
+from kernport_onnx.lowering.registry import lowers
 from kernport_onnx.nodes import Node
 
 
@@ -22,9 +24,23 @@ def _same(x: Array) -> Array:
     return x
 
 
+def _extreme(x: Array, axes: Any, keepdims: bool, is_max: bool) -> Array:
+    """Of nothing, it is the far end of the dtype's range."""
+    if x.size != 0:
+        return (kp.max if is_max else kp.min)(x, axes, keepdims)
+    if x.dtype.kind in "iu":
+        ends: Any = np.iinfo(x.dtype).max, np.iinfo(x.dtype).min
+    else:
+        ends = (True, False) if x.dtype == bool else (math.inf, -math.inf)
+    return full(kp.sum(x, axes, keepdims).shape, ends[is_max], x.dtype)
+
+
+_max, _min = partial(_extreme, is_max=True), partial(_extreme, is_max=False)
+
+
 def _log_sum_exp(x: Array, axes: Any, keepdims: bool) -> Array:
     """Relative to the peak, so that no power overflows."""
-    peak = kp.clamp(kp.max(x, axes, True), np.finfo(x.dtype).min, np.finfo(x.dtype).max)
+    peak = kp.clamp(_max(x, axes, True), -largest(x.dtype), largest(x.dtype))
     total = kp.sum(kp.exp(kp.subtract(x, peak)), axes, keepdims)
     return kp.add(kp.log(total), peak.reshape(total.shape))
 
@@ -37,8 +53,8 @@ def _as_float(x: Array) -> Array:
 _REDUCTIONS: dict[str, tuple[Callable[..., Array], ...]] = {
     "ReduceSum": (_same, kp.sum, _same),
     "ReduceMean": (_same, kp.mean, _same),
-    "ReduceMax": (_same, kp.max, _same),
-    "ReduceMin": (_same, kp.min, _same),
+    "ReduceMax": (_same, _max, _same),
+    "ReduceMin": (_same, _min, _same),
     "ReduceL1": (kp.abs, kp.sum, _same),
     "ReduceL2": (_square, kp.sum, kp.sqrt),
     "ReduceSumSquare": (_square, kp.sum, _same),
@@ -57,7 +73,6 @@ def reduce(
     node: Node,
 ) -> Array:
     before, reduction, after = _REDUCTIONS[node.operator]
-    decline_if(reduction in (kp.max, kp.min, _log_sum_exp) and x.size == 0)
     y = before(x if before is after else as_type(x, widened(x.dtype)))
     if axes not in (None, []):
         y = reduction(y, axes, keepdims)
@@ -87,6 +102,8 @@ def running_sum(x: Array, axis: int, *, exclusive: int = 0, reverse: int = 0) ->
 def arg_extreme(
     x: Array, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0, node: Node
 ) -> Array:
+    if x.size == 0 and 0 in (shape := kp.sum(x, axis, bool(keepdims)).shape):
+        return full(shape, 0, np.int64)
     x = x if node.operator == "ArgMax" else _in_reverse_order(x)
     if not select_last_index:
         return kp.argmax(x, axis, bool(keepdims))

@@ -5,15 +5,23 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, TypeVar
 
+from kernport.dispatch import intercepted
+from kernport_onnx.nodes import Node
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-#: What its other inputs may be. One that only makes views gets symbolic sizes too, in arrays of
-#: objects. One that takes anything gets each value as it is.
-Takes: TypeAlias = Literal["numbers", "views", "anything"]
+#: What its other inputs may be. One that takes tensors also gets text and narrow types, as NumPy
+#: arrays. One that only makes views gets those, and symbolic sizes in arrays of objects. One that
+#: takes anything gets each value as it is.
+Takes: TypeAlias = Literal["numbers", "tensors", "views", "anything"]
 
 
 class Declined(Exception):
     """A lowering leaves this form of its operator to the function body or the reference."""
+
+
+class NeedsValues(Exception):
+    """A lowering cannot be traced, and is to be called in each run with NumPy arrays."""
 
 
 @dataclass(frozen=True)
@@ -30,13 +38,19 @@ class Lowering:
     #: The places of the inputs that decide shapes or choose code. They arrive as Python values.
     static: frozenset[int]
     takes: Takes
+    #: Raises for a node that cannot run, when the model is loaded.
+    check: Callable[[Node], object]
 
 
 LOWERINGS: dict[str, Lowering] = {}
 
 
 def lowers(
-    *operators: str, static: str = "", takes: Takes = "numbers", attributes: str = ""
+    *operators: str,
+    static: str = "",
+    takes: Takes = "numbers",
+    attributes: str = "",
+    check: Callable[[Node], object] = lambda node: None,
 ) -> Callable[[Function], Function]:
     """`attributes` names those that the function takes as `**keywords`."""
 
@@ -44,7 +58,7 @@ def lowers(
         names = [*inspect.signature(function).parameters, *attributes.split()]
         places = frozenset(map(names.index, static.split()))
         for operator in operators:
-            LOWERINGS[operator] = Lowering(function, frozenset(names), places, takes)
+            LOWERINGS[operator] = Lowering(function, frozenset(names), places, takes, check)
         return function
 
     return register
@@ -53,3 +67,9 @@ def lowers(
 def decline_if(condition: object) -> None:
     if condition:
         raise Declined
+
+
+def need_values() -> None:
+    """From here on, a lowering's tensors are NumPy arrays."""
+    if intercepted():
+        raise NeedsValues

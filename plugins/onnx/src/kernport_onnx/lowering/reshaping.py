@@ -10,12 +10,14 @@ import kernport as kp
 from kernport import Array
 from kernport.arguments import as_axis, broadcast
 from kernport_graph import broadcast_to
-from kernport_onnx.lowering.arrays import along, constant, padded, take, viewable
+from kernport_onnx.lowering.arrays import along, as_type, constant, padded, take, viewable
 from kernport_onnx.lowering.registry import decline_if, lowers
 from kernport_onnx.nodes import Node
 
 #: Exporters write "to the end" as a huge number. Taking it so spares a guard on the size.
 _ENDLESS = (1 << 31) - 1
+#: onnxruntime takes these for the end when it steps backward too, where the spec takes nothing.
+_LARGEST = _ENDLESS, (1 << 63) - 1
 
 
 @lowers("Identity", takes="anything")
@@ -28,6 +30,9 @@ def reshape(x: Array, shape: list[int], *, allowzero: int = 0) -> Array:
     sizes = [x.shape[at] if not allowzero and size == 0 else size for at, size in enumerate(shape)]
     if any(size < -1 for size in sizes):
         raise kp.ShapeError(f"cannot reshape {x.shape} into {tuple(shape)}")
+    if -1 in sizes and 0 in sizes:  # The other axes tell what it is, as for an empty batch.
+        old, new = (math.prod(filter(None, each)) for each in (x.shape, sizes))
+        sizes[sizes.index(-1)] = old // abs(new)
     return viewable(x, sizes).reshape(tuple(sizes))
 
 
@@ -59,12 +64,12 @@ def transpose(x: Array, *, perm: list[int] | None = None) -> Array:
     return x.transpose(perm) if perm else x.T
 
 
-@lowers("Expand", static="shape")
+@lowers("Expand", static="shape", takes="tensors")
 def expand(x: Array, shape: list[int]) -> Array:
     return broadcast_to(x, broadcast(x.shape, tuple(shape)))
 
 
-@lowers("Tile", static="repeats")
+@lowers("Tile", static="repeats", takes="tensors")
 def tile(x: Array, repeats: list[int]) -> Array:
     pairs = list(zip(repeats, x.shape, strict=True))
     spread = broadcast_to(x[(None, slice(None)) * x.ndim + (...,)], [*sum(pairs, ())])
@@ -83,7 +88,8 @@ def take_slice(
     for axis, start, end, step in ranges:
         if step < 0:  # Python would take nothing from before the start, and ONNX takes the first.
             start = max(start, -x.shape[axis])
-        x = along(x, axis, slice(start, None if step > 0 and end >= _ENDLESS else end, step))
+        is_endless = end >= _ENDLESS if step > 0 else end in _LARGEST
+        x = along(x, axis, slice(start, None if is_endless else end, step))
     return x
 
 
@@ -115,18 +121,19 @@ def pad(
     mode: str = "constant",
 ) -> Array:
     axes = [as_axis(axis, x.shape) for axis in axes or range(x.ndim)]
-    value = value.reshape(()) if hasattr(value, "shape") else constant(value or 0, x.dtype)
+    value = as_type(value.reshape(()), x.dtype) if hasattr(value, "shape") else constant(0, x.dtype)
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
         if mode == "constant":
             x = padded(x, axis, before, after, value)
         elif before or after:
-            decline_if(min(before, after) < 0 or mode not in ("edge", "reflect", "wrap"))
-            sources = np.pad(np.arange(int(x.shape[axis])), (int(before), int(after)), mode)  # type: ignore[call-overload]
+            decline_if(mode not in ("edge", "reflect", "wrap"))
+            kept = np.arange(max(-int(before), 0), int(x.shape[axis] + min(after, 0)))
+            sources = np.pad(kept, (max(int(before), 0), max(int(after), 0)), mode)  # type: ignore[call-overload]
             x = take(x, constant(sources, np.int64), axis)
     return x
 
 
-@lowers("DepthToSpace")
+@lowers("DepthToSpace", takes="tensors")
 def depth_to_space(x: Array, *, blocksize: int, mode: str = "DCR") -> Array:
     batch, channels, height, width = x.shape
     block, depth = (blocksize, blocksize), channels // blocksize**2

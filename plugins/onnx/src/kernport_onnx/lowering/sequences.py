@@ -1,4 +1,4 @@
-"""Sequences and optionals. What depends on a length that only a run knows goes to the reference."""
+"""Sequences and optionals. What hangs on a length that only a run knows is done in the run."""
 
 from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
@@ -11,7 +11,7 @@ from kernport.arguments import as_axis
 from kernport_graph import TensorList
 from kernport_onnx.lowering.arrays import along, constant, scalar, stack
 from kernport_onnx.lowering.control import Body
-from kernport_onnx.lowering.registry import decline_if, lowers
+from kernport_onnx.lowering.registry import lowers, need_values
 from kernport_onnx.nodes import Node
 from kernport_onnx.values import as_data, is_numeric
 
@@ -19,8 +19,10 @@ Items: TypeAlias = list[Any] | TensorList
 
 
 def _known(items: Items) -> list[Any]:
-    decline_if(isinstance(items, TensorList))
-    return list(items)  # type: ignore[arg-type]
+    if not isinstance(items, TensorList):
+        return list(items)
+    need_values()
+    return items.items()
 
 
 def _place(position: Any, items: list[Any], beyond: int = 0) -> int:
@@ -65,11 +67,13 @@ def erase(items: Items, position: int = -1) -> Items:
 def join(items: Items, *, axis: int, new_axis: int = 0) -> Array:
     if isinstance(items, TensorList):
         return items.stack(axis) if new_axis else items.concatenate(axis)
-    decline_if(not all(is_numeric(item.dtype) for item in items))
+    if not all(is_numeric(item.dtype) for item in items):
+        need_values()
+        return np.stack(items, axis) if new_axis else np.concatenate(items, axis)
     return (stack if new_axis else kp.concat)(as_data(items), axis)
 
 
-@lowers("SplitToSequence", static="split")
+@lowers("SplitToSequence", static="split", takes="tensors")
 def split_up(x: Array, split: Any = None, *, axis: int = 0, keepdims: int = 1) -> Items:
     total = x.shape[as_axis(axis, x.shape)]
     if split is None and not keepdims:
