@@ -32,7 +32,7 @@ def test_each_handler_runs_once_when_the_outermost_block_has_ended(terminations)
 
 
 def test_a_block_that_has_hung_yields_to_a_later_signal(terminations, monkeypatch):
-    with uninterrupted():
+    with uninterrupted(), uninterrupted():
         for seconds, handled in (0, 0), (1, 0), (60, 1):
             monkeypatch.setattr(interrupts, "monotonic", lambda now=seconds: now)
             signal.raise_signal(signal.SIGTERM)

@@ -148,8 +148,8 @@ def _help(pool: Pointer, thread: Value) -> None:
                 done.value += count
             left.value = unclaimed.load_atomic()
     with when(done.value > 0):
-        left = (pool + Shared.UNFINISHED).fetch_add(-done.value) - done.value
-        with when(left == _CALLER_SLEEPS):
+        unfinished = (pool + Shared.UNFINISHED).fetch_add(-done.value) - done.value
+        with when(unfinished == _CALLER_SLEEPS):
             _wake(pool, pool[Shared.FINISHED])
 
 
