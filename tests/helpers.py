@@ -54,6 +54,14 @@ def kernport(*arguments, **options):
     return run(sys.executable, "-m", "kernport", *arguments, **options)
 
 
+def symlink(link, target):
+    if sys.platform == "win32":
+        import pytest
+
+        pytest.skip("a symbolic link needs a privilege on Windows")
+    link.symlink_to(target)
+
+
 def install(folder, name, source):
     """Make a module a plugin of any process that has the folder in its PYTHONPATH."""
     (folder / f"{name}.py").write_text(dedent(source))

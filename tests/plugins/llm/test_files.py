@@ -29,10 +29,10 @@ def test_the_reader_agrees_with_the_gguf_package(tmp_path):
 
 
 def test_a_gguf_file_cut_anywhere(tiny_gguf, tmp_path):
-    data, path = tiny_gguf.read_bytes(), tmp_path / "cut.gguf"
-    sections = set()
+    data, sections = tiny_gguf.read_bytes(), set()
     for size in [*range(4, 40), *range(40, 9000, 53), len(data) - 1]:
-        path.write_bytes(data[:size])
+        # The last error still maps its file, which Windows would therefore not let us replace.
+        (path := tmp_path / f"{size}.gguf").write_bytes(data[:size])
         with pytest.raises(kp.FormatError, match="cut short") as caught:
             Model.load(path)
         sections.add(str(caught.value).split("inside its ")[1].split()[0])

@@ -3,6 +3,7 @@
 import errno
 import signal
 from dataclasses import replace
+from pathlib import Path
 
 import gguf
 import numpy as np
@@ -14,7 +15,7 @@ from kernport_llm import Model
 from kernport_llm.commands.quantize import quantize
 from kernport_llm.quantize import quantize_model
 from tests import llama_cpp
-from tests.helpers import nmse, python
+from tests.helpers import nmse, python, symlink
 from tests.plugins.llm.tiny import Tiny
 
 WIDE = Tiny(vocabulary=300, width=256, feed_forward_width=288, head_width=64)
@@ -104,7 +105,7 @@ def test_the_input_is_never_overwritten(tmp_path, alias):
     first, second = sorted(tmp_path.iterdir())
     target = {"the same": first, "another shard": second}.get(alias, tmp_path / "link.gguf")
     if alias.endswith("_to"):
-        getattr(target, alias)(first)
+        (symlink if alias == "symlink_to" else Path.hardlink_to)(target, first)
     before = target.read_bytes()
     with pytest.raises(kp.InvalidArgument, match="the model being read"):
         quantize_model(first, target, overwrite=True)

@@ -9,6 +9,7 @@ import pytest
 import kernport as kp
 from kernport_llm import Model
 from tests import llama_cpp
+from tests.helpers import symlink
 from tests.plugins.llm.tiny import Tiny
 
 IDS = [5, 6, 7]
@@ -98,7 +99,7 @@ def test_a_gguf_file_on_the_hub(snapshot, tiny_gguf, model, tmp_path):
 def test_shards_on_the_hub_are_links_to_files_of_other_names(snapshot, model, tmp_path):
     shards = split(snapshot / "F32")
     for index, shard in enumerate(shards):
-        shard.symlink_to(shard.rename(tmp_path / f"blob{index}"))
+        symlink(shard, shard.rename(tmp_path / f"blob{index}"))
     assert_same("owner/tiny:F32/tiny-00001-of-00003.gguf", model)
     shards[2].unlink()
     with pytest.raises(kp.FileError, match="did not supply it: HF_HUB_OFFLINE is set"):

@@ -8,7 +8,7 @@ import kernport as kp
 from kernport_graph.passes.constants import bases
 from kernport_onnx import InferenceSession
 from kernport_onnx.importer import import_model
-from tests.helpers import nmse, normal
+from tests.helpers import nmse, normal, symlink
 from tests.plugins.onnx.written import assert_close, model, session
 
 EMBED = """
@@ -93,7 +93,7 @@ def test_a_hub_snapshot_links_both_files_into_one_folder(tmp_path):
     save_apart(tmp_path / "blobs")
     (tmp_path / "snapshot").mkdir()
     for name in "m.onnx", "weights.bin":
-        (tmp_path / "snapshot" / name).symlink_to(tmp_path / "blobs" / name)
+        symlink(tmp_path / "snapshot" / name, tmp_path / "blobs" / name)
     assert error_of(tmp_path / "snapshot/m.onnx") < 1e-10
 
 
@@ -101,7 +101,8 @@ def test_a_hub_snapshot_links_both_files_into_one_folder(tmp_path):
 def test_external_data_outside_the_folder_is_refused(tmp_path, location):
     other = save_apart(tmp_path / "other").with_name("weights.bin")
     path = save_apart(tmp_path / "model", location=location.format(other=other))
-    path.with_name("link").symlink_to(other)
+    if location == "link":
+        symlink(path.with_name("link"), other)
     with pytest.raises(kp.FormatError, match=r"'table': .* outside the model's folder"):
         InferenceSession(path)
 
