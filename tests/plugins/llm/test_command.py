@@ -3,6 +3,7 @@ import re
 import subprocess
 import sys
 from contextlib import nullcontext
+from pathlib import Path
 from unittest.mock import patch
 
 import pytest
@@ -18,6 +19,10 @@ HELLO = [{"role": "user", "content": "hello"}]
 
 def run(path, *options):
     return CliRunner().invoke(generate, [str(path), "hello", *options], catch_exceptions=False)
+
+
+def chats():
+    return patch.object(Model, "chat", autospec=True, side_effect=Model.chat)
 
 
 def test_the_answer_goes_to_stdout_and_the_rates_to_stderr(tiny_gguf, model):
@@ -74,10 +79,10 @@ def test_a_prompt_reads_the_same_however_it_was_saved(tiny_gguf, tmp_path, way, 
     (path := tmp_path / "prompt.txt").write_bytes(data)
     source = {"file": ["--file", str(path)], "pipe": [], "dash": ["-"]}[way]
     arguments = [str(tiny_gguf), "--max-tokens=0", *source, *options]
-    with patch.object(Model, "chat", autospec=True, side_effect=Model.chat) as chat:
+    with chats() as spy:
         result = CliRunner().invoke(generate, arguments, input=None if way == "file" else data)
     assert result.exit_code == 0
-    assert chat.call_args.args[1] == [{"role": "user", "content": PROMPT}]
+    assert spy.call_args.args[1] == [{"role": "user", "content": PROMPT}]
 
 
 @pytest.mark.parametrize(
@@ -97,7 +102,7 @@ def test_a_bad_prompt_is_explained(tiny_gguf, data, options, message):
 
 
 def prompt_of(*arguments, input=None):
-    with patch.object(Model, "chat", autospec=True, side_effect=Model.chat) as spy:
+    with chats() as spy:
         arguments = [*map(str, arguments), "--max-tokens=0"]
         CliRunner().invoke(generate, arguments, input=input, catch_exceptions=False)
     return spy.call_args.args[1][0]["content"]
@@ -109,6 +114,17 @@ def test_a_pipe_a_file_and_the_argument_all_reach_the_model(tiny_gguf, tmp_path)
     assert prompt_of(tiny_gguf, "why?", "--file=-", input="text\n") == "text\n\nwhy?"
     assert prompt_of(tiny_gguf, "why?", "-f", path, input="text") == "text\n\nnotes\n\nwhy?"
     assert prompt_of(tiny_gguf, "why?", input="") == "why?"
+
+
+@pytest.mark.parametrize("way", ["closed", "as nohup leaves it", "the file again"])
+def test_standard_input_that_adds_nothing(tiny_gguf, tmp_path, monkeypatch, way):
+    (path := tmp_path / "notes.txt").write_text("notes")
+    with path.open() as again, Path(os.devnull).open("w") as unreadable:
+        streams = {"closed": None, "as nohup leaves it": unreadable, "the file again": again}
+        monkeypatch.setattr(sys, "stdin", streams[way])
+        with chats() as spy:
+            generate([str(tiny_gguf), "why?", f"-f{path}", "--max-tokens=0"], standalone_mode=False)
+    assert spy.call_args.args[1][0]["content"] == "notes\n\nwhy?"
 
 
 @pytest.mark.parametrize("when", ["during the wait", "too late", "never"])
@@ -129,7 +145,7 @@ def test_a_pipe_that_is_silent_at_first(tiny_gguf, monkeypatch, capsys, when):
         monkeypatch.setattr(stdin, "is_ready", write_in_turn)
         late = pytest.raises(kp.InvalidArgument, match="too late")
         with (
-            patch.object(Model, "chat", autospec=True, side_effect=Model.chat) as spy,
+            chats() as spy,
             late if when == "too late" else nullcontext(),
         ):
             generate([str(tiny_gguf), "why?", "--max-tokens=0"], standalone_mode=False)
@@ -142,7 +158,7 @@ def test_a_pipe_that_is_silent_at_first(tiny_gguf, monkeypatch, capsys, when):
 def test_escapes_in_a_stop_string(tiny_gguf, command):
     typed = [r"\n", r"é\t\r\x41\u4f60", r"\\n", r"\end{document}", "\n"]
     options = [str(tiny_gguf), "--max-tokens=0", *(f"--stop={each}" for each in typed)]
-    with patch.object(Model, "chat", autospec=True, side_effect=Model.chat) as spy:
+    with chats() as spy:
         CliRunner().invoke(command, options, input="hello", catch_exceptions=False)
     assert spy.call_args.kwargs["stop"] == ("\n", "é\t\rA你", r"\n", r"\end{document}", "\n")
 

@@ -77,16 +77,16 @@ def generate(
 
 def _read_prompt(prompt: str | None, file: BinaryIO | None, encoding: str) -> tuple[str, bool]:
     """Standard input, the file and the argument in turn; and whether the first stayed silent."""
+    if file is None and prompt in (None, "-"):
+        if sys.stdin is None or (prompt is None and sys.stdin.isatty()):
+            raise click.UsageError("give a PROMPT, a --file, or text through a pipe")
+        file = sys.stdin.buffer
     files, gave_up = [file] if file else [], False
-    if prompt is None and file is None and not stdin.is_redirected():
-        raise click.UsageError("give a PROMPT, a --file, or text through a pipe")
-    if sys.stdin is not None and file is not sys.stdin.buffer:
-        asked = prompt == "-" or (prompt is None and file is None)
-        gave_up = not asked and stdin.is_redirected() and not stdin.await_input()
-        if asked or (stdin.is_redirected() and not gave_up):
+    if stdin.may_add_to(file):
+        if gave_up := not stdin.await_input():
+            click.echo("nothing came on standard input, so the prompt goes without it", err=True)
+        else:
             files.insert(0, sys.stdin.buffer)
-    if gave_up:
-        click.echo("nothing came on standard input, so the prompt goes without it", err=True)
     # Editors and `echo` end the last line, but a model would take that for part of the prompt.
     texts = [common.read_text(each, encoding).removesuffix("\n") for each in files]
     return "\n\n".join(filter(None, [*texts, None if prompt == "-" else prompt])), gave_up

@@ -4,9 +4,12 @@ It may be a pipe with text on its way, or one that a parent process has left ope
 write to. Only waiting tells them apart.
 """
 
+import os
 import select
+import stat
 import sys
 import time
+from typing import BinaryIO
 
 import click
 
@@ -14,8 +17,16 @@ PATIENCE = 10.0  # seconds
 _MOMENT = 1.0
 
 
-def is_redirected() -> bool:
-    return sys.stdin is not None and not sys.stdin.isatty()
+def may_add_to(file: BinaryIO | None) -> bool:
+    """Whether it is other than `file`, and no device: a terminal, or nohup's unreadable one."""
+    if sys.stdin is None or file is sys.stdin.buffer:
+        return False
+    try:
+        status = os.fstat(sys.stdin.fileno())
+    except OSError:  # A caller has put a stream of its own in its place.
+        return sys.stdin.readable() and not sys.stdin.isatty()
+    same = file is not None and os.path.samestat(status, os.fstat(file.fileno()))
+    return not (same or stat.S_ISCHR(status.st_mode))
 
 
 def await_input() -> bool:

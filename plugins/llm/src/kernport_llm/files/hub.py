@@ -41,18 +41,14 @@ def _cause(error: BaseException, repository: str) -> str:
         case errors.HfHubHTTPError():
             said = f": {error.server_message}" if error.server_message else ""
             return f"{_meaning(error, repository)} (HTTP {error.response.status_code}{said})"
-        case errors.OfflineModeIsEnabled() | errors.LocalEntryNotFoundError() if (
-            constants.HF_HUB_OFFLINE
-        ):
+        case errors.OfflineModeIsEnabled():
             return "HF_HUB_OFFLINE is set, and the cache does not hold all of it"
         case OSError(errno=errno.ENOSPC | errno.EDQUOT):
             return f"there is no room left for the cache at {constants.HF_HUB_CACHE}; {_MOVE}"
         case OSError(errno=errno.EACCES | errno.EROFS | errno.ENOTDIR):
             return f"the cache cannot be written ({error}); {_MOVE}"
     if type(error).__module__.startswith("http"):  # The hub's versions differ in their library.
-        return (
-            f"the connection to {constants.ENDPOINT} failed ({str(error) or type(error).__name__})"
-        )
+        return f"the connection to {constants.ENDPOINT} failed: {error!r}"
     return str(error)
 
 
