@@ -92,6 +92,10 @@ def test_a_seed_starts_a_stream(node):
     assert (draws[0] == draws[2]).all()
 
 
+def test_bernoulli_gives_one_with_its_probability():
+    check("Bernoulli(x)", np.float32([0, 1] * 9), x=np.float32([0, 1] * 9))
+
+
 def test_dropout_in_training_draws_anew_from_constants():
     graph = "g () => (float[n] y, bool[n] kept) { y, kept = Dropout(x, ratio, training) }"
     constants = {"x": np.ones(1000, "f"), "ratio": np.array(0.75, "f"), "training": np.array(True)}

@@ -10,16 +10,7 @@ import kernport as kp
 from kernport.arguments import as_axis
 from kernport.dtypes import DType
 from kernport_graph import Size, as_tensor, broadcast_to
-from kernport_onnx.lowering.registry import decline_if
-from kernport_onnx.messages import dtype_of
-from kernport_onnx.values import frozen, is_numeric
-
-
-def numeric_dtype(element_type: int) -> DType:
-    """The dtype of an ONNX element type. Strings and types narrower than a byte are declined."""
-    dtype = dtype_of(element_type)
-    decline_if(not is_numeric(dtype))
-    return dtype
+from kernport_onnx.values import frozen
 
 
 def constant(value: Any, dtype: Any) -> kp.Array:

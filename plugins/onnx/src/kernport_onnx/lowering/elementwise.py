@@ -117,10 +117,16 @@ def power(x: Array, y: Array) -> Array:
     return as_type(kp.pow(x, y), x.dtype)
 
 
-@lowers("Sum", "Max", "Min", "Mean")
-def combine(*inputs: Array, node: Node) -> Array:
-    combined = reduce({"Max": kp.maximum, "Min": kp.minimum}.get(node.operator, kp.add), inputs)
-    return kp.divide(combined, len(inputs)) if node.operator == "Mean" else combined
+@lowers("Max", "Min")
+def extreme(*inputs: Array, node: Node) -> Array:
+    return reduce(kp.maximum if node.operator == "Max" else kp.minimum, inputs)
+
+
+@lowers("Sum", "Mean")
+def total(first: Array, *others: Array, node: Node) -> Array:
+    """Narrow floats are summed in float32, where a part of the sum cannot overflow."""
+    y = reduce(kp.add, others, as_type(first, widened(first.dtype)))
+    return as_type(kp.divide(y, 1 + len(others)) if node.operator == "Mean" else y, first.dtype)
 
 
 @lowers("Clip")

@@ -1,6 +1,7 @@
 """Matrix products."""
 
 import math
+from collections.abc import Callable
 from string import ascii_letters
 
 import kernport as kp
@@ -10,16 +11,16 @@ from kernport_onnx.lowering.arrays import as_type
 from kernport_onnx.lowering.registry import decline_if, lowers
 
 
-def product(a: Array, b: Array) -> Array:
-    """`np.matmul`, which takes vectors too."""
+def as_matrices(multiply: Callable[[Array, Array], Array], a: Array, b: Array) -> Array:
+    """A product that takes vectors too, as `np.matmul` does."""
     if b.ndim == 1:
-        return product(a, b[:, None])[..., 0]
-    return kp.gemm(a[None], b)[..., 0, :] if a.ndim == 1 else kp.gemm(a, b)
+        return as_matrices(multiply, a, b[:, None])[..., 0]
+    return multiply(a[None], b)[..., 0, :] if a.ndim == 1 else multiply(a, b)
 
 
 @lowers("MatMul")
 def matmul(a: Array, b: Array) -> Array:
-    return as_type(product(a, b), a.dtype)
+    return as_type(as_matrices(kp.gemm, a, b), a.dtype)
 
 
 @lowers("Gemm")

@@ -11,7 +11,7 @@ from kernport.dtypes import FLOAT32, DType, is_float
 from kernport_onnx.lowering.arrays import as_type, constant, on_axis, take
 from kernport_onnx.lowering.casts import converted
 from kernport_onnx.lowering.elementwise import clamped, where
-from kernport_onnx.lowering.products import product
+from kernport_onnx.lowering.products import as_matrices
 from kernport_onnx.lowering.registry import decline_if, lowers, need_values
 from kernport_onnx.messages import dtype_of
 from kernport_onnx.values import is_numeric
@@ -100,11 +100,10 @@ def quantize_dynamically(x: Array) -> tuple[Array, Array, Array]:
 @lowers("MatMulInteger")
 def integer_matmul(a: Array, b: Array, a_zero: Any = None, b_zero: Any = None) -> Array:
     """(a - p)(b - q) is ab - p Σb - q Σ(a - p), so the product itself stays in 8 bits."""
-    decline_if(a.ndim < 2 or b.ndim < 2)
-    if a_zero is not None and a_zero.ndim == 1:
-        a_zero = a_zero[:, None]
-    (a, p), (b, q) = _signed(a, a_zero), _signed(b, b_zero)
-    result = product(a, b)
+    if a.ndim == 1 or b.ndim == 1:
+        return as_matrices(lambda a, b: integer_matmul(a, b, a_zero, b_zero), a, b)
+    (a, p), (b, q) = _signed(a, _by_row(a_zero)), _signed(b, b_zero)
+    result = kp.gemm(a, b)
     if p is not None:
         result = kp.subtract(result, kp.multiply(p, _sums(b, -2)))
     if q is not None:
@@ -112,6 +111,30 @@ def integer_matmul(a: Array, b: Array, a_zero: Any = None, b_zero: Any = None) -
         rows = rows if p is None else kp.subtract(rows, kp.multiply(p, int(a.shape[-1])))
         result = kp.subtract(result, kp.multiply(rows, q))
     return result
+
+
+@lowers("QLinearMatMul")
+def quantized_matmul(
+    a: Array,
+    a_scale: Array,
+    a_zero: Array,
+    b: Array,
+    b_scale: Array,
+    b_zero: Array,
+    scale: Array,
+    zero: Array,
+) -> Array:
+    step = kp.multiply(as_type(_by_row(a_scale), FLOAT32), as_type(b_scale, FLOAT32))
+
+    def multiply(a: Array, b: Array) -> Array:
+        y = kp.multiply(kp.cast(integer_matmul(a, b, a_zero, b_zero), FLOAT32), step)
+        return quantized(y, as_type(scale, FLOAT32), zero, zero.dtype)
+
+    return as_matrices(multiply, a, b)
+
+
+def _by_row(parameter: Any) -> Any:
+    return parameter[:, None] if parameter is not None and parameter.ndim == 1 else parameter
 
 
 def _signed(x: Array, zero: Array | None) -> tuple[Array, Array | None]:

@@ -56,7 +56,7 @@ _REDUCTIONS: dict[str, tuple[Callable[..., Array], ...]] = {
     "ReduceMax": (_same, _max, _same),
     "ReduceMin": (_same, _min, _same),
     "ReduceL1": (kp.abs, kp.sum, _same),
-    "ReduceL2": (_square, kp.sum, kp.sqrt),
+    "ReduceL2": (lambda x: _square(_as_float(x)), kp.sum, kp.sqrt),
     "ReduceSumSquare": (_square, kp.sum, _same),
     "ReduceLogSum": (_same, kp.sum, kp.log),
     "ReduceLogSumExp": (_as_float, _log_sum_exp, _same),

@@ -88,8 +88,8 @@ def loop(draw):
 
 @generates("Scan")
 def scan(draw):
-    """onnxruntime divides by zero if there is nothing to scan."""
-    shape, length, count = draw.shape(most_rank=2), draw.size(1, 6), draw.integer(1, 2)
+    """onnxruntime divides by zero if a scanned tensor is empty."""
+    shape, length, count = draw.shape(most_rank=2, least=1), draw.size(1, 6), draw.integer(1, 2)
     has_state, axes = draw.chance(0.8), [draw.axis(len(shape) + 1) for _ in range(count)]
     scanned = [np.moveaxis(draw.array((length, *shape)), 0, axis).copy() for axis in axes]
     items = [f"item{at}" for at in range(count)]

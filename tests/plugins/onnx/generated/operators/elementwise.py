@@ -136,7 +136,8 @@ def extreme(draw):
 
 @generates("Sum", "Mean")
 def total(draw):
-    return draw.node(*operands(draw, draw.integer(1, 4), edges=[np.nan, np.inf, -np.inf]), slack=3)
+    edges = draw.choice([[np.nan, np.inf, -np.inf], [60000]])
+    return draw.node(*operands(draw, draw.integer(1, 4), edges=edges), slack=3)
 
 
 @generates("PRelu")
@@ -205,11 +206,15 @@ def cast(draw):
     if kinds[0] == "O":
         words = ["0", "1", "7", "+3", "05"] + ["-2", "-0"] * (kinds[1] != "u")
         floats = ["1e-2", "-2.5", "3.14159", "1E3", "INF", "+inf", "-INF", "NaN", ".5", "1e30"]
-        words = np.array(words + floats * (kinds[1] == "f"), object)
+        words += floats * (kinds[1] == "f")
+        words = np.array([x for x in words if "e8m0" not in target.name or x[0] != "-"], object)
         x = np.array(words[draw.integers(shape, 0, len(words) - 1)], object)
     elif kinds in ("fi", "fu"):
         most = 1 if "2" in target.name[-1] and target.itemsize == 1 else 6
-        x = draw.array(shape, source, -most * (kinds[1] == "i"), most)
+        least = 0.1 if "e8m0" in source.name else -most * (kinds[1] == "i")
+        x = draw.array(shape, source, least, most if least <= 0 else 1)
+    elif "e8m0" in target.name:  # Which has no sign.
+        x = draw.array(shape, source, 0.1, 1 if "int2" in source.name else 6)
     else:
         reach = draw.choice([4, 4, 1000])
         x = draw.array(shape, source, -reach, reach, edges=True)

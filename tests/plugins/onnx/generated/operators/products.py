@@ -64,6 +64,12 @@ def einsum(draw):
     return draw.node(*inputs, equation=equation, slack=20)
 
 
+@departs("Einsum", right=lambda node: [np.asarray(np.einsum(node["equation"], *node.inputs))])
+def einsum_of_nothing(node):
+    """It may divide by zero."""
+    return any(x.size == 0 for x in node.inputs)
+
+
 @generates("Det")
 def determinant(draw):
     size = draw.size(0, 4)
@@ -121,6 +127,12 @@ def causal_attention_to_more_new_keys(node):
         and node["past_key"] is not None
         and node["Q"].shape[-2] != node["K"].shape[-2]
     )
+
+
+@departs("Attention", right=by_reference)
+def masked_scores(node):
+    """It leaves the causal mask out of the scores that it gives."""
+    return len(node.outputs) > 3 and node["qk_matmul_output_mode"] == 2 and node["is_causal"]
 
 
 @generates("RotaryEmbedding")
@@ -272,7 +284,29 @@ def quantized_matmul(draw):
     return draw.node(*inputs, scale, zero_points(draw, (), draw.dtype("T3")), off_by=1)
 
 
-@departs("MatMulInteger", "QLinearMatMul")
-def integer_product_of_nothing(node):
-    """It divides by zero."""
-    return any(x is not None and x.size == 0 for x in node.inputs)
+def factors_of(node):
+    return node.inputs[0], node.inputs[1 if node.operator == "MatMulInteger" else 3]
+
+
+def exact_product(node):
+    def real(x, zero, scale=1.0, by_row=False):
+        zero = np.zeros(()) if zero is None else zero
+        zero, scale = (p[:, None] if by_row and np.ndim(p) == 1 else p for p in (zero, scale))
+        return (x.astype(float) - zero) * scale
+
+    a, b = factors_of(node)
+    scales = [1.0 if node[name] is None else node[name] for name in ("a_scale", "b_scale")]
+    y = real(a[None] if a.ndim == 1 else a, node["a_zero_point"], scales[0], by_row=True)
+    y = y @ real(b[:, None] if b.ndim == 1 else b, node["b_zero_point"], scales[1])
+    y = y.reshape((a @ b).shape)
+    if (zero := node["y_zero_point"]) is None:
+        return [y.astype(np.int32)]
+    y = np.rint(y / node["y_scale"]) + zero
+    return [np.asarray(y.clip(np.iinfo(zero.dtype).min, np.iinfo(zero.dtype).max), zero.dtype)]
+
+
+@departs("MatMulInteger", "QLinearMatMul", right=exact_product)
+def product_of_unlike_bytes_or_of_nothing(node):
+    """It may saturate sums of uint8 times int8 on x86, and divides by an empty operand's size."""
+    a, b = factors_of(node)
+    return a.dtype != b.dtype or 0 in (a.size, b.size)

@@ -1,8 +1,9 @@
 """Operators that draw random numbers. Only shapes, dtypes and distributions can agree."""
 
 import numpy as np
+from onnx.helper import tensor_dtype_to_np_dtype
 
-from tests.plugins.onnx.generated import generates
+from tests.plugins.onnx.generated import departs, generates
 from tests.plugins.onnx.generated.comparison import assert_same
 from tests.plugins.onnx.generated.schemas import code_of
 
@@ -45,6 +46,18 @@ def bernoulli(draw):
     x = np.broadcast_to(draw.array((*shape[:-1], 1)[: len(shape)], draw.dtype("T1"), 0, 1), shape)
     dtype = draw.maybe(code_of(draw.dtype("T2")))
     return draw.node(x.copy(), dtype=dtype, seed=draw.maybe(3.0), compare=alike)
+
+
+def tossed(node):
+    chances, code = node.inputs[0], node["dtype"]
+    dtype = tensor_dtype_to_np_dtype(code) if code else chances.dtype
+    return [np.asarray(np.random.default_rng(0).random(chances.shape) < chances, dtype)]
+
+
+@departs("Bernoulli", right=tossed)
+def bernoulli_by_its_function_body(node):
+    """The body gives 1 with probability 1 - p, and the spec with p."""
+    return True
 
 
 @generates("Multinomial")
