@@ -4,20 +4,24 @@ from numpy.lib.stride_tricks import as_strided
 
 import kernport as kp
 from kernport.backend import OPERATIONS
-from kernport.conformance import CASES, check_case, example_calls
+from kernport.conformance import CASES, TABLE, check_case, example_calls
 from tests.core.stand_in import StandIn
 from tests.helpers import backend_names
 
 
-def outcomes(backend, function):
-    return [(case, check_case(backend, case)) for case in CASES if case.function == function]
+def outcomes(backend, function, cases=CASES):
+    return [(case, check_case(backend, case)) for case in cases if case.function == function]
 
 
 @pytest.mark.parametrize("function", sorted({case.function for case in CASES}))
 @pytest.mark.parametrize("name", [*backend_names(), "stand-in"])
 def test_backends_conform(name, function):
+    """The backends behind the first share its kernels, and compile them all again."""
     backend = {each.name: each for each in [*kp.backends(), StandIn()]}[name]
-    assert [each for each in outcomes(backend, function) if each[1].status == "failed"] == []
+    found = outcomes(
+        backend, function, CASES if name in (backend_names()[0], "stand-in") else TABLE
+    )
+    assert [each for each in found if each[1].status == "failed"] == []
 
 
 def test_every_public_operation_has_cases_and_the_fallback_skips_none():

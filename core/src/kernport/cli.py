@@ -42,7 +42,8 @@ def backends(as_json: bool) -> None:
 @program.command()
 @click.option("--backend", "names", multiple=True, help="Check this one. [default: all available]")
 @click.option("--verbose", "-v", is_flag=True, help="List every case, not only the failures.")
-def check(names: tuple[str, ...], verbose: bool) -> None:
+@click.option("--exhaustive", is_flag=True, help="Run every form of each operation. It is slow.")
+def check(names: tuple[str, ...], verbose: bool, exhaustive: bool) -> None:
     """Run the conformance suite, which compares backends with float64 arithmetic."""
     from kernport.conformance import all_cases, check_case
 
@@ -51,7 +52,7 @@ def check(names: tuple[str, ...], verbose: bool) -> None:
     for backend in chosen:
         counts: Counter[str] = Counter()
         for case in all_cases():
-            status, detail = check_case(backend, case)
+            status, detail = check_case(backend, case, exhaustive)
             counts[status] += 1
             if verbose or status == "failed":
                 click.echo(f"{backend.name}: {case.name}: {status}: {detail}")

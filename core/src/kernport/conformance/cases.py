@@ -6,70 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from kernport.conformance.inputs import Input, floats, given, integers, planted, weights
+from kernport.conformance.case import FULL_PRECISION, WINOGRAD, Case
+from kernport.conformance.grids import BINARY, BLOCK_FORMATS, GRIDS, UNARY
+from kernport.conformance.inputs import floats, given, integers, planted, weights
 
 FLOATS = "float32", "float16", "bfloat16"
 FORMATS = "f32", "f16", "bf16", "q4_0", "q8_0"
-MORE_FORMATS = [
-    "q4_1",
-    "q5_0",
-    "q5_1",
-    "q2_k",
-    "q3_k",
-    "q4_k",
-    "q5_k",
-    "q6_k",
-    "iq4_nl",
-    "iq4_xs",
-    "mxfp4",
-]
+MORE_FORMATS = [format for format in BLOCK_FORMATS if format not in FORMATS]
 LAYOUTS = "gaps", "rows", "flipped", "transposed"
-
-#: The largest normalized mean squared error, by the least precise dtype or format in a case.
-TOLERANCES = {"float16": 1e-6, "f16": 1e-6, "bfloat16": 1e-5, "bf16": 1e-5, "f32": 1e-10}
-FULL_PRECISION, BLOCK_QUANTIZED = 1e-10, 1e-4
-
-WINOGRAD = 1e-8
-
-_UNARY = """neg abs reciprocal sqrt rsqrt exp log sin cos tanh erf sigmoid softplus
-    relu leaky_relu silu gelu"""
-_BINARY = """add subtract multiply minimum maximum less less_equal greater greater_equal equal
-    not_equal swiglu geglu"""
-
-
-class Case:
-    """A call of a public function. An `Input` given as `out` fixes its dtype and layout.
-
-    `hostile` maps the position or name of an index argument to values that a replay must refuse.
-    """
-
-    def __init__(
-        self,
-        function: str,
-        *arguments: Any,
-        note: str = "",
-        tolerance: float | None = None,
-        hostile: dict[int | str, int] | None = None,
-        **options: Any,
-    ) -> None:
-        self.function, self.hostile = function, hostile or {}
-        self.arguments: dict[int | str, Any] = dict([*enumerate(arguments), *options.items()])
-        listed = [*map(str, arguments), *(f"{key}={value}" for key, value in options.items())]
-        self.name = f"{function}({', '.join(listed)}) {note}".rstrip()
-        inputs = [x for x in self.arguments.values() if isinstance(x, Input)]
-        self.dtypes = {options.get("dtype", "float32"), *(x.dtype for x in inputs)}
-        limits = [TOLERANCES.get(dtype, FULL_PRECISION) for dtype in self.dtypes]
-        limits += [TOLERANCES.get(x.format, BLOCK_QUANTIZED) for x in inputs if x.format]
-        self.tolerance = max(limits) if tolerance is None else tolerance
-
-    def __repr__(self) -> str:
-        return self.name
 
 
 def _elementwise() -> Iterator[Case]:
-    for function in _BINARY.split():
+    for function in BINARY:
         yield Case(function, floats(3, 67), floats(3, 67))
-    for function in _UNARY.split():
+    for function in UNARY:
         yield Case(function, floats(131, scale=3))
     for dtype in FLOATS:
         yield Case("swiglu", floats(37, 1001, dtype=dtype), floats(37, 1001, dtype=dtype))
@@ -388,4 +338,6 @@ _GROUPS = (
     _images,
     _pixels,
 )
-CASES = [case for group in _GROUPS for case in group()]
+#: Enough for one more instruction set under kernels that have passed the grids.
+TABLE = [case for group in _GROUPS for case in group()]
+CASES = [*TABLE, *GRIDS]

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from kernport.backend import FALLBACK
+from kernport.conformance.guards import Layout
 from kernport.devices import Array
 from kernport.dtypes import as_dtype
 from kernport.formats import WRITABLE, find_format
@@ -22,8 +23,7 @@ class Input:
 
     shape: Shape
     dtype: str = "float32"
-    #: "gaps" skips rows and columns, "rows" only rows, and "flipped" runs every axis backwards.
-    layout: Literal["dense", "gaps", "rows", "flipped", "transposed"] = "dense"
+    layout: Layout = "dense"
     values: Callable[[np.random.Generator, Shape], Any] | None = field(default=None, repr=False)
     #: A format in which to pass the values as `Weights`.
     format: str | None = None

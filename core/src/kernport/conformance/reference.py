@@ -90,10 +90,11 @@ def iamax(x: Array) -> Array:
 
 
 def gemm(a: Array, b: Array, c: Array = 0, alpha: float = 1, beta: float = 1) -> Array:
-    return alpha * (a.astype(float) @ b) + (beta * c if beta else 0)
+    return alpha * (a.astype(float) @ b) + (beta * np.asarray(c, float) if beta else 0)
 
 
-gemv = gemm
+def gemv(a: Array, x: Array, y: Array = 0, alpha: float = 1, beta: float = 1) -> Array:
+    return gemm(a, x, y, alpha, beta)
 
 
 def ger(x: Array, y: Array, a: Array = 0, alpha: float = 1) -> Array:
@@ -189,9 +190,14 @@ def max_pool2d(
 
 
 def avg_pool2d(
-    x: Array, size: Any, stride: Any = None, padding: Any = 0, count_padding: bool = True
+    x: Array,
+    size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    count_padding: bool = True,
 ) -> Array:
-    windows = _windows(x, size, stride or size, padding, 1, 0 if count_padding else np.nan)
+    windows = _windows(x, size, stride or size, padding, dilation, 0 if count_padding else np.nan)
     return np.nanmean(windows, tuple(range(x.ndim, windows.ndim)))
 
 

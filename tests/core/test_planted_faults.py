@@ -1,0 +1,227 @@
+"""The conformance suite must fail every backend that some call shows to be wrong."""
+
+import random
+from functools import cache
+from itertools import chain, tee
+from typing import get_args
+
+import pytest
+
+import kernport as kp
+from kernport.backend import FALLBACK, OPERATIONS
+from kernport.calls import ARRAY_TYPES, IN_PLACE
+from kernport.conformance import CASES, check_case
+from kernport.conformance.guards import Layout
+from kernport.conformance.pairwise import Grid
+from kernport.conformance.runner import attempts
+from kernport.conformance.trial import Subject, Trial
+from tests.core.planted import defaults, faults, faulty, features, first_array, given, named
+
+PLANNER = Subject(FALLBACK)
+
+
+def call_of(case):
+    calls = PLANNER.calls(case)
+    return next((call for call in calls if call.operation != "copy"), calls[0])
+
+
+def arguments_of(case):
+    call = call_of(case)
+    return named(call.operation, call.arguments, call.out)
+
+
+@cache
+def cases_of(operation):
+    """The grids first, whose cases are the smallest."""
+    return [case for case in CASES[::-1] if call_of(case).operation == operation]
+
+
+def grids_of(operation):
+    return [case for case in cases_of(operation) if isinstance(case, Grid)]
+
+
+class Suite:
+    """An operation's cases, for a backend whose fault is changed from one run to the next."""
+
+    def __init__(self, operation, takes, on_device=False):
+        self.backend = faulty(operation, takes, on_device)
+        self.subject = Subject(self.backend)
+        self._attempts = chain(*(attempts(self.subject, case) for case in cases_of(operation)))
+
+    def plant(self, fault, shows=lambda _: True):
+        self.backend.fault, self.backend.shows = fault, shows
+
+    def fails(self):
+        self._attempts, each = tee(self._attempts)
+        return any(attempt().status == "failed" for attempt in each)
+
+    def is_wrong(self, case, layouts, updated=None):
+        """On a call that is the test's choice, and not the suite's."""
+        try:
+            with kp.using(self.backend):
+                trial = Trial(self.subject, case, layouts, updated)
+                trial.call(), trial.replay()
+        except Exception:
+            return True
+        return False
+
+
+def can_show(operation, fault, arguments):
+    """Whether the contract of a method leaves room for the fault."""
+    x, name = arguments.get(fault.argument), fault.name
+    if name == "clears out first" or "dtype" in name:
+        return False  # The search tries these on the calls that show them.
+    if name == "reads out":
+        return operation not in IN_PLACE and x.dtype.kind == "f"
+    if "stride" not in name or x is None:
+        return True
+    if fault.argument == "out":
+        is_strided = operation in IN_PLACE or (operation == "attention" and "outer" in name)
+        return is_strided and "zero" not in name
+    return x.ndim > ("outer" in name)
+
+
+def missed(operation, suite, arguments, shows=lambda _: True, about=None):
+    for fault in faults(operation, arguments):
+        if about in (None, fault.argument) and can_show(operation, fault, arguments):
+            suite.plant(fault, shows)
+            if not suite.fails():
+                yield fault.name
+
+
+def each_option_alone(operation):
+    """The arguments of a call for each option, with as few others as will do."""
+    forms = [(grid, form) for grid in grids_of(operation) for form in grid.forms]
+    plain = {(id(grid), form.given): (grid, form) for grid, form in forms[::-1]}.values()
+    cases = filter(None, (grid.make(**form.values) for grid, form in plain))
+    calls = sorted(map(arguments_of, cases), key=lambda each: len(given(operation, each)))
+    return {
+        name: next((each for each in calls if name in given(operation, each)), None)
+        for name in defaults(operation, calls[0])
+    }
+
+
+def like(operation, example):
+    """Takes only calls that have the example's dtypes, formats, ranks and options."""
+
+    def form(arguments):
+        arrays = [x for x in arguments.values() if isinstance(x, ARRAY_TYPES)]
+        return features(operation, arguments), [(x.dtype, x.ndim) for x in arrays]
+
+    return lambda arguments: form(arguments) == form(example)
+
+
+#: These have many forms, each of which a backend that declines them is asked about.
+SLOW = "linear", "conv2d", "conv2d_nhwc", "attention", "pool2d", "pool2d_nhwc", "expert_linear"
+operations = pytest.mark.parametrize(
+    "operation",
+    [pytest.param(each, marks=[pytest.mark.slow] * (each in SLOW)) for each in OPERATIONS],
+)
+
+
+@operations
+@pytest.mark.parametrize("on_device", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_each_fault_is_caught_in_a_backend_of_the_plainest_form(operation, on_device):
+    arguments = arguments_of(grids_of(operation)[-1])
+    suite = Suite(operation, like(operation, arguments), on_device)
+    assert not suite.fails()
+    assert [*missed(operation, suite, arguments)] == []
+
+
+@pytest.mark.parametrize("operation", OPERATIONS)
+def test_each_option_is_tried_with_the_others_at_their_defaults(operation):
+    suite = Suite(operation, lambda _: True)
+    for name, arguments in each_option_alone(operation).items():
+        assert arguments, f"no grid has {name}"
+        options = given(operation, arguments)
+
+        def is_alone(arguments, options=options):
+            return given(operation, arguments) == options
+
+        suite.plant(next(x for x in faults(operation, arguments) if x.argument == name), is_alone)
+        assert suite.fails(), name
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("operation", OPERATIONS)
+def test_each_fault_of_an_option_is_caught_in_a_backend_that_takes_no_other(operation):
+    for name, arguments in each_option_alone(operation).items():
+        suite = Suite(operation, like(operation, arguments), on_device=True)
+        assert [*missed(operation, suite, arguments, about=name)] == []
+
+
+def test_declining_strides_is_no_excuse_since_dispatch_remembers_the_answer():
+    def is_contiguous(arguments):
+        return arguments["x"].flags.c_contiguous
+
+    backend, (grid,) = faulty("softmax", is_contiguous, False), grids_of("softmax")
+    assert check_case(backend, grid).status == "passed"
+    backend.fault = next(x for x in faults("softmax", arguments_of(grid)) if "strides" in x.name)
+    backend.shows = lambda _: True
+    assert "with gaps" in check_case(backend, grid).detail
+
+
+def restrictions(operation, example):
+    """What an author might ask of a call, all of which the example meets."""
+
+    def same(of):
+        wanted = of(example)
+        return lambda arguments: of(arguments) == wanted
+
+    def arrays(arguments):
+        return [x for x in arguments.values() if isinstance(x, ARRAY_TYPES)]
+
+    options = given(operation, example)
+    return {
+        "dtype": same(lambda each: first_array(each).dtype),
+        "dtypes": same(lambda each: {x.dtype for x in arrays(each) if x.dtype.kind not in "bi"}),
+        "result": same(lambda each: each["out"].dtype),
+        "format": same(lambda each: features(operation, each)["format"]),
+        "rank": same(lambda each: first_array(each).ndim),
+        "round": same(lambda each: first_array(each).shape[-1] % 32 == 0),
+        "expression": same(lambda each: each.get("expression")),
+        "these options": lambda each: given(operation, each) <= options,
+        "just these options": same(lambda each: given(operation, each)),
+        "so many options": lambda each: len(given(operation, each)) <= len(options),
+    }
+
+
+def conditions(operation, example, fault):
+    """Where a fault might be confined to, all of which the example meets."""
+    found = {"always": lambda _: True}
+    if fault.may_hide:
+        for name, value in features(operation, example).items():
+            found[f"if {name} is {value}"] = lambda each, name=name, value=value: (
+                features(operation, each)[name] == value
+            )
+        if (options := given(operation, example)) <= {fault.argument}:
+            found["if alone"] = lambda each: given(operation, each) == options
+    return found
+
+
+def test_any_fault_in_any_corner_of_any_backend_is_caught(search):
+    """Each case is one backend's way of declining, with a few dozen faults in turn."""
+
+    def check(seed):
+        rng = random.Random(seed)
+        grid, case = rng.choice(grids_of(operation := rng.choice(OPERATIONS))), None
+        while case is None:
+            case = grid.make(**rng.choice(grid.forms).values)
+        example = arguments_of(case)
+        possible = restrictions(operation, example)
+        rules = {name: possible[name] for name in rng.sample([*possible], rng.randrange(6))}
+        takes = lambda each: all(rule(each) for rule in rules.values())  # noqa: E731
+        suite, survivors = Suite(operation, takes, on_device=rng.random() < 0.5), []
+        for fault in sorted(faults(operation, example), key=str):
+            where, shows = rng.choice([*conditions(operation, example, fault).items()])
+            suite.plant(fault, shows)
+            layouts = {key: rng.choice(get_args(Layout)) for key in case.arguments}
+            layouts["out"] = rng.choice(["dense", "shifted", "swapped"])
+            arrays = [key for key, x in case.arguments.items() if getattr(x, "format", 1) is None]
+            updated = next((key for key in arrays if PLANNER.can_update(case, key)), None)
+            arrangement = ({}, updated) if fault.name == "clears out first" else (layouts,)
+            if suite.is_wrong(case, *arrangement) and not suite.fails():
+                survivors.append(f"{fault} {where}")
+        assert survivors == [], f"{case}, taken by {[*rules]}"
+
+    search(check, 4)
