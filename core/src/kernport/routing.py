@@ -10,6 +10,7 @@ from typing import Any
 from kernport.arguments import as_array
 from kernport.backend import FALLBACK, OPERATIONS, Backend, check_backend
 from kernport.calls import Call
+from kernport.decompositions import Decomposed, parts
 from kernport.devices import HOST, Array, Device, common_device, move
 from kernport.errors import SettingError, Unsupported, unknown
 from kernport.once import once
@@ -26,7 +27,8 @@ class Route:
 
     Data stays where it lives if it can: a backend on another device takes a call only if it was
     named, and a call that its own device lacks goes by way of the host. A backend that an
-    operation is pinned to is asked before all others.
+    operation is pinned to is asked before all others. A fused operation goes to a backend whole
+    only if none ahead of that one takes its parts.
     """
 
     def __init__(
@@ -34,6 +36,8 @@ class Route:
     ) -> None:
         self.backends = tuple(dict.fromkeys([*preferred, FALLBACK]))
         self._named, self._pins = named, pins or {}
+        #: The backend that no other comes before on the host, whatever the operation.
+        self.first = None if pins else self.backends[0]
         #: If set, it runs each call's step, in order to time it.
         self.timer: Timer | None = None
         self.shortcuts: dict[Hashable, Any] = {}
@@ -55,14 +59,38 @@ class Route:
         if (choice := self._choices.get(signature)) is None:
             if len(self._choices) >= MAX_REMEMBERED:
                 self._choices.clear()
-            pinned = filter(None, [self._pins.get(call.operation)])
-            home = common_device([*call.arguments, call.out])
-            choice = self._choices[signature] = next(
-                backend
-                for backend in chain(pinned, self._candidates(home))
-                if backend.implements(call.operation) and backend.declines(call) is None
-            )
+            choice = self._choices[signature] = self._decide(call)
         return choice
+
+    def rank(self, backend: Backend, operation: str, home: Device = HOST) -> int:
+        """How many backends come before this one for an operation, or -1 if it is pinned there."""
+        if isinstance(backend, Decomposed):
+            return self.rank(backend.lead, backend.part, home)
+        if backend is self._pins.get(operation):
+            return -1
+        return [*self._candidates(home)].index(backend)
+
+    def on(self, home: Device) -> "Route":
+        """A route that treats any call as this one treats those on a device's arrays."""
+        if self._named or home is HOST:
+            return self
+        return Route(self._candidates(home), named=True, pins=self._pins)
+
+    def _decide(self, call: Call) -> Backend:
+        pinned = filter(None, [self._pins.get(call.operation)])
+        home = common_device([*call.arguments, call.out])
+        whole = next(
+            backend
+            for backend in chain(pinned, self._candidates(home))
+            if backend.implements(call.operation) and backend.declines(call) is None
+        )
+        if whole is not self.first or home is not HOST:
+            rank = self.rank(whole, call.operation, home)
+            for part in parts(call):
+                lead = self.choose(part)
+                if lead is not whole and self.rank(lead, part.operation, home) < rank:
+                    return Decomposed(self.choose, lead, part.operation, home)
+        return whole
 
     def _candidates(self, home: Device) -> Iterable[Backend]:
         if self._named:

@@ -65,6 +65,8 @@ def share_products(graph: Rewriter) -> None:
         if family := firsts.get(node):
             layers = [layer for each in family if (layer := _layer(graph, each))]
             joined, widths = _joined(graph, layers, node), [each.shape[-1] for each in family]
+            if graph.takes_work_from(family):
+                return None
             for each, stop, width in zip(family, accumulate(widths), widths, strict=True):
                 shares[each] = joined[..., stop - width : stop]
             return shares[node]

@@ -6,7 +6,7 @@ keeps its place, and across which no read of anything unsteady is moved.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -19,6 +19,7 @@ from kernport.backend import FALLBACK, OPERATIONS
 from kernport.calls import ARRAY_TYPES
 from kernport.dispatch import intercepting
 from kernport.dtypes import DType
+from kernport.routing import current_route, routed
 from kernport.views import Shape
 from kernport_graph.graph import Buffer, Graph, Tensor, buffers
 from kernport_graph.passes.constants import Constants, argument_key, bases, is_frozen
@@ -71,8 +72,8 @@ Rule: TypeAlias = Callable[["Rewriter", Node], Array | None]
 class Rewriter:
     """Calls that nobody reads from are dropped as they arise."""
 
-    def __init__(self, graph: Graph, constants: Constants) -> None:
-        self.constants = constants
+    def __init__(self, graph: Graph, constants: Constants, device: kp.Device = kp.HOST) -> None:
+        self.constants, self._route = constants, current_route().on(device)
         self.inputs, self.outputs = graph.inputs, graph.outputs
         self._nodes: list[Node] = []
         self._draft: list[Node] = []
@@ -171,6 +172,24 @@ class Rewriter:
         self._draft.append(node := Node(operation, [*arguments], Tensor.new(shape, dtype)))
         return node.out
 
+    def takes_work_from(self, nodes: Iterable[Node]) -> bool:
+        """Whether a backend would lose any of these calls to one behind it, or to NumPy.
+
+        That is, to the backend of a call that the current rule has made.
+        """
+        route = self._route
+        with routed(route):
+            made = [(backend_of(node.call), node.operation) for node in self._draft]
+            if all(backend is route.first for backend, _ in made):
+                return False
+            return any(
+                heir is FALLBACK or route.rank(owner, node.operation) <= route.rank(heir, operation)
+                for node in nodes
+                for owner in [backend_of(node.call)]
+                for heir, operation in made
+                if heir is not owner
+            )
+
     def relocate(self, node: Node, destination: Tensor) -> bool:
         """Let a call write to a part of a later buffer, if its readers can follow it there."""
         if not self._redirect(node, destination):
@@ -196,7 +215,7 @@ class Rewriter:
     def _commit(self, old: Node, result: Array) -> bool:
         if result.dtype != old.dtype:
             return False
-        if not all(map(_has_kernel, self._draft)) and _has_kernel(old):
+        if self.takes_work_from(self._absorbed(old, result)):
             return False
         if not self._retarget(old, result) and not self._redirect(old, result):
             if old.is_effect or (old.operation == "copy" and not self._draft):
@@ -211,6 +230,20 @@ class Rewriter:
             self._writers[old.out.storage].remove(old)
         self._drop_unread(*self._unlink(old), *buffers(*(node.out for node in self._draft)))
         return True
+
+    def _absorbed(self, old: Node, result: Array) -> Iterator[Node]:
+        """A call that is being replaced, and those that nothing would then read."""
+        needed = {*buffers(result, *(x for node in self._draft for x in node.operands))}
+        gone, pending = {old}, [old]
+        while pending:
+            yield (node := pending.pop())
+            for x in node.operands:
+                source = self.producer(x)
+                if not source or source in gone or x.storage in needed or self.is_output(x):
+                    continue
+                if all(reader in gone for reader, _ in self.readers(x)):
+                    gone.add(source)
+                    pending.append(source)
 
     def _retarget(self, old: Node, result: Array) -> bool:
         """Let the last new call write where the old one did."""
@@ -271,8 +304,3 @@ class Rewriter:
 def _owner(array: np.ndarray) -> int:
     *_, owner = bases(array)
     return id(owner)
-
-
-def _has_kernel(node: Node) -> bool:
-    """A rewrite is no gain if it takes work from a backend and gives it to NumPy."""
-    return backend_of(node.call) is not FALLBACK
