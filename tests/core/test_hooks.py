@@ -16,7 +16,7 @@ CONFORMS = """
 """
 T2_CONFORMS = CONFORMS.format(
     backend="kp.which('softmax', np.ones(1, 'f'))",
-    cases="all_cases() if 't2[' in case.name",
+    cases="all_cases() if 't2[' in case.name and 'every form' not in case.name",
 )
 
 

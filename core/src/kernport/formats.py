@@ -1,9 +1,11 @@
 """Storage formats: GGUF's, whose bytes `gguf.quants` defines, and those that plugins add."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
+from numbers import Integral
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from kernport.errors import DTypeError, InvalidArgument, ShapeError, unknown
@@ -91,16 +93,28 @@ def added_formats() -> dict[str, Format]:
     """What plugins offer through the hook `kernport_formats`."""
     from kernport.plugins import collect
 
-    return {each.name: each for each in collect("kernport_formats", _check_format, _KNOWN)}
+    check = partial(_check_format, {each.ggml_type: each.name for each in _KNOWN.values()})
+    return {each.name: each for each in collect("kernport_formats", check, _KNOWN)}
 
 
-def _check_format(offer: object) -> Format:
+def _check_format(owners: dict[int | None, str], offer: object) -> Format:
+    """`owners` has the name of the format that each ggml type is taken by."""
     if not isinstance(offer, Format) or not callable(offer.decode):
         raise DTypeError(f"{offer!r} is not a kernport.Format with a decode function")
-    if offer.name != offer.name.lower() or min(offer.block, offer.block_bytes) < 1:
-        raise InvalidArgument(f"{offer.name!r} needs a name in lower case and sizes of 1 or more")
-    if offer.ggml_type in (each.ggml_type for each in _KNOWN.values()):
-        raise InvalidArgument(f"another format already has the ggml type {offer.ggml_type}")
+    name, number, sizes = offer.name, offer.ggml_type, (offer.block, offer.block_bytes)
+    if name != str(name).lower() or not all(isinstance(x, Integral) and x > 0 for x in sizes):
+        raise InvalidArgument(f"{name!r} needs a name in lower case and whole sizes of 1 or more")
+    if number is not None and owners.setdefault(number, name) != name:
+        raise InvalidArgument(f"{owners[number]} already has the ggml type {number}")
+    with np.errstate(all="ignore"):
+        data = np.zeros((2, offer.block_bytes), np.uint8)
+        if offer.encode:
+            found = offer.encode(np.ones((2, offer.block), np.float32))
+            if found.size != data.size or found.dtype.kind not in "iu":
+                raise ShapeError(f"the encode of {name} must give {sizes[1]} bytes for a block")
+            data = found.astype(np.uint8).reshape(data.shape)
+        if np.size(offer.decode(data)) != 2 * offer.block:
+            raise ShapeError(f"the decode of {name} must give {sizes[0]} values for a block")
     return offer
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from kernport.backend import FALLBACK, Backend, check_backend
 from kernport.errors import InvalidArgument, SettingError, Unsupported, contained, unknown
+from kernport.formats import added_formats
 from kernport.once import once
 from kernport.settings import settings
 
@@ -105,10 +106,10 @@ def collect(hook: str, check: Callable[[Any], T], taken: Iterable[str] = ()) -> 
         with _isolated(_manager(), implementation.plugin_name):
             own: dict[str, T] = {}
             for offer in implementation.function() or ():
-                checked = check(offer)
-                if offer.name in names or offer.name in own:
-                    raise InvalidArgument(f"something else is already named {offer.name!r}")
-                own[offer.name] = checked
+                checked: Any = check(offer)
+                if checked.name in names or checked.name in own:
+                    raise InvalidArgument(f"something else is already named {checked.name!r}")
+                own[checked.name] = checked
             offers += own.values()
             names.update(own)
     return offers
@@ -116,6 +117,7 @@ def collect(hook: str, check: Callable[[Any], T], taken: Iterable[str] = ()) -> 
 
 @once
 def _installed() -> tuple[Backend, ...]:
+    added_formats()  # Nothing else would ask for one that has the name of a format of ours.
     found = collect("kernport_backends", check_backend, [FALLBACK.name])
     return (*sorted(found, key=lambda backend: -backend.priority), FALLBACK)
 

@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 from kernport_jit.language import (
     Pointer,
@@ -25,6 +25,8 @@ from kernport_jit.language import (
 
 #: Activations that share a scale.
 GROUP = 32
+#: The entries of a table that `Isa.lookup` takes.
+MAX_LEVELS = 16
 
 
 class Block(NamedTuple):
@@ -44,17 +46,17 @@ class Block(NamedTuple):
 
 class BlockFormat(ABC):
     #: The parts of a block, in the order in which GGUF stores them.
-    fields: ClassVar[tuple[Type, ...]]
+    fields: tuple[Type, ...]
     #: How many bits a level has, and the level that stands for zero.
-    bits: ClassVar[int]
-    zero: ClassVar[int] = 0
-    levels: ClassVar[tuple[int, ...] | None] = None
-    #: Groups in a block. If there are several, there are subscales.
-    groups: ClassVar[int] = 1
-    span: ClassVar[int] = GROUP
-    has_offset: ClassVar[bool] = False
-    #: A 16-bit type that holds the scale and the offset exactly.
-    scale_type: ClassVar[Type] = f16
+    bits: int
+    zero: float = 0
+    levels: tuple[int, ...] | None = None
+    #: Groups in a block.
+    groups: int = 1
+    span: int = GROUP
+    has_offset: bool = False
+    #: A type that holds the scale and the offset exactly.
+    scale_type: Type = f16
 
     @abstractmethod
     def unpack(self, *fields: Value) -> Block: ...
@@ -65,7 +67,11 @@ class BlockFormat(ABC):
 
     @property
     def code_bits(self) -> int:
-        return self.bits if self.levels is None else len(self.levels).bit_length() - 1
+        return self.bits if self.levels is None else max(len(self.levels) - 1, 1).bit_length()
+
+    @property
+    def has_subscales(self) -> bool:
+        return self.groups > 1
 
     @property
     def block_bytes(self) -> int:
@@ -79,7 +85,9 @@ class BlockFormat(ABC):
         return self.unpack(*fields)
 
     def level(self, codes: Value) -> Value:
-        return codes if self.levels is None else target().lookup(self.levels, codes)
+        if self.levels is None:
+            return codes
+        return target().lookup((*self.levels, *[0] * MAX_LEVELS)[:MAX_LEVELS], codes)
 
     def decode(self, stored: Pointer) -> list[Value]:
         """The weights of one block, in runs of `span`."""
@@ -87,21 +95,22 @@ class BlockFormat(ABC):
         runs = [run for codes in block.codes for run in split(self.level(codes), self.span)]
         for index, levels in enumerate(runs):
             scale, offset = block.scale, block.offset
-            if self.groups > 1:
+            if self.has_subscales:
                 scale *= block.subscales[index].to(f32)
                 offset = offset * block.suboffsets[index].to(f32) if self.has_offset else None
-            weight = (levels.to(i32) - self.zero).to(f32) * scale
+            weight = (levels.to(i32).to(f32) - self.zero) * scale
             weights.append(weight + offset if self.has_offset else weight)
         return weights
 
     def __repr__(self) -> str:
-        """Part of the cache's key, which must change with the source of a plugin's format."""
+        """Part of the cache's key. A plugin's class may be edited, or serve several formats."""
         name = f"{type(self).__module__}.{type(self).__qualname__}"
         if type(self).__module__ == __name__:
             return name
         from kernport_jit.cache import source_digest
 
-        return f"{name}@{source_digest(type(self)) or os.urandom(16).hex()}"
+        declared = self.name, self.fields, self.bits, self.zero, self.levels, self.span, vars(self)
+        return f"{name}{declared}@{source_digest(type(self)) or os.urandom(16).hex()}"
 
 
 def _bytes(count: int) -> Type:

@@ -289,11 +289,16 @@ class QuantizedPacking(Packing):
         )
         return [
             [
-                fma(fma(biased.view(f32), panel[0], panel[1]), self.scale(record)[0], total)
+                fma(self._scaled(biased.view(f32), panel), self.scale(record)[0], total)
                 for biased, panel, total in zip(row_sums, panels, row_totals, strict=True)
             ]
             for record, row_sums, row_totals in zip(records, sums, totals, strict=True)
         ]
+
+    def _scaled(self, biased: Value, panel: Sequence[Value]) -> Value:
+        if self.format.scale_type == f32:  # With so many digits, its product with ROUNDER rounds.
+            return (biased - ROUNDER) * panel[0]
+        return fma(biased, panel[0], panel[1])
 
     def scale(self, record: Pointer) -> Pointer:
         return record.after(self.block * self.dot.activation.size).view(f32)

@@ -45,7 +45,7 @@ class Panels:
     @property
     def zero(self) -> int:
         """Formats with an offset get a zero in the middle too, which halves their sums' range."""
-        return 1 << self.format.bits - 1 if self.format.has_offset else self.format.zero
+        return 1 << self.format.bits - 1 if self.format.has_offset else int(self.format.zero)
 
     @property
     def block_bytes(self) -> int:
@@ -58,7 +58,7 @@ class Panels:
             block.view(format.scale_type)[index * self.lanes + lane] = number
         for group, codes in enumerate(unpacked.codes):
             start = block + (self._header_bytes + group * self._group_bytes)
-            smalls = [unpacked.subscales, unpacked.suboffsets][: self._numbers * self._has_smalls]
+            smalls = [unpacked.subscales, unpacked.suboffsets][: self._smalls]
             for index, small in enumerate(
                 each[group * self._runs + run] for each in smalls for run in range(self._runs)
             ):
@@ -79,14 +79,14 @@ class Panels:
 
         def number(which: int, run: int) -> Value:
             value = block.view(format.scale_type)[Span(which * lanes, lanes)]
-            if not self._has_smalls:
+            if not format.has_subscales:
                 return value
             return value * start.view(i8)[Span((which * self._runs + run) * lanes, lanes)].to(f32)
 
-        runs, steps = [], format.span // self.depth
+        runs, steps, moved = [], format.span // self.depth, float(self.zero - format.zero)
         for run in range(self._runs):
             scale = number(0, run)
-            offset = fma(scale, float(self.zero), number(1, run)) if format.has_offset else None
+            offset = fma(scale, moved, number(1, run)) if format.has_offset else None
             runs.append(Run(scale, levels[run * steps :][:steps], offset))
         return runs
 
@@ -118,8 +118,8 @@ class Panels:
         return 1 + self.format.has_offset
 
     @property
-    def _has_smalls(self) -> bool:
-        return self.format.groups > 1
+    def _smalls(self) -> int:
+        return self._numbers * self.format.has_subscales
 
     @property
     def _runs(self) -> int:
@@ -131,7 +131,7 @@ class Panels:
 
     @property
     def _small_bytes(self) -> int:
-        return self.lanes * self._numbers * self._runs * self._has_smalls
+        return self.lanes * self._smalls * self._runs
 
     @property
     def _group_bytes(self) -> int:
