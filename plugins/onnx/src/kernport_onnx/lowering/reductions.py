@@ -24,10 +24,15 @@ def _same(x: Array) -> Array:
     return x
 
 
+def _comparable(x: Array) -> Array:
+    """The kernels compare floats, which hold every integer of up to 16 bits."""
+    return kp.cast(x, np.float32) if x.dtype.kind in "biu" and x.dtype.itemsize <= 2 else x
+
+
 def _extreme(x: Array, axes: Any, keepdims: bool, is_max: bool) -> Array:
     """Of nothing, it is the far end of the dtype's range."""
     if x.size != 0:
-        return (kp.max if is_max else kp.min)(x, axes, keepdims)
+        return (kp.max if is_max else kp.min)(_comparable(x), axes, keepdims)
     if x.dtype.kind in "iu":
         ends: Any = np.iinfo(x.dtype).max, np.iinfo(x.dtype).min
     else:
@@ -104,7 +109,7 @@ def arg_extreme(
 ) -> Array:
     if x.size == 0 and 0 in (shape := kp.sum(x, axis, bool(keepdims)).shape):
         return full(shape, 0, np.int64)
-    x = x if node.operator == "ArgMax" else _in_reverse_order(x)
+    x = _comparable(x) if node.operator == "ArgMax" else _in_reverse_order(_comparable(x))
     if not select_last_index:
         return kp.argmax(x, axis, bool(keepdims))
     from_the_end = kp.argmax(along(x, axis, slice(None, None, -1)), axis, bool(keepdims))
@@ -116,9 +121,11 @@ def top_k(
     x: Array, k: int, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> tuple[Array, Array]:
     if largest:
-        return kp.top_k(x, scalar(k), axis)
-    _, indices = kp.top_k(_in_reverse_order(x), scalar(k), axis)
-    return kp.gather_along(x, indices, axis), indices
+        values, indices = kp.top_k(_comparable(x), scalar(k), axis)
+    else:
+        _, indices = kp.top_k(_in_reverse_order(_comparable(x)), scalar(k), axis)
+        values = kp.gather_along(x, indices, axis)
+    return as_type(values, x.dtype), indices
 
 
 def _in_reverse_order(x: Array) -> Array:

@@ -77,6 +77,13 @@ def scatter_nd(draw):
     return draw.node(x, indices, updates, reduction=reduction_of(draw), slack=5)
 
 
+@departs("GatherND", "ScatterND")
+def index_into_an_empty_axis(node):
+    """It takes any, though all are out of range."""
+    first = node["batch_dims"] or 0
+    return node["indices"].size and 0 in node["data"].shape[first:][: node["indices"].shape[-1]]
+
+
 @generates("TensorScatter")
 def tensor_scatter(draw):
     cache = anything(draw, least_rank=2)

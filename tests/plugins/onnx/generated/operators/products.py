@@ -131,8 +131,8 @@ def causal_attention_to_more_new_keys(node):
 
 @departs("Attention", right=by_reference)
 def masked_scores(node):
-    """It leaves the causal mask out of the scores that it gives."""
-    return len(node.outputs) > 3 and node["qk_matmul_output_mode"] == 2 and node["is_causal"]
+    """The scores that it gives are the lowest float where they are masked, and not -inf."""
+    return len(node.outputs) > 3 and node["qk_matmul_output_mode"] == 2
 
 
 @generates("RotaryEmbedding")
@@ -211,9 +211,9 @@ def scaling(draw, shape):
     return with_size(shape, axis, -(-shape[axis] // block)), options | {"block_size": block}
 
 
-def scales(draw, shape, dtype=np.float32):
+def scales(draw, shape, dtype=np.float32, exact=False):
     """Powers of two give ties, and no doubt about which way a quotient rounds."""
-    if draw.chance():
+    if draw.chance() or exact:
         return np.asarray(2.0 ** draw.integers(shape, -6, 1)).astype(dtype), 0
     return draw.array(shape, dtype, 0.01, 1), 1
 
@@ -234,7 +234,9 @@ def quantize(draw):
     inputs, shape = draw.schema.inputs, draw.shape()
     x = draw.array(shape, draw.dtype(inputs[0].type_str), edges=[1000, -1000, 60000, 0])
     dtype, (sizes, options) = draw.dtype(inputs[2].type_str), scaling(draw, shape)
-    scale, off_by = scales(draw, sizes, x.dtype if draw.opset >= 19 else np.float32)
+    # onnxruntime divides in float32 whatever the scale's precision, which fine levels would show.
+    exact = x.dtype != np.float32 and (dtype.itemsize > 1 or kind_of(dtype) == "f")
+    scale, off_by = scales(draw, sizes, x.dtype if draw.opset >= 19 else np.float32, exact)
     zero = draw.maybe(zero_points(draw, sizes, dtype))
     named = draw.maybe(code_of(dtype), 0.5)
     return draw.node(
