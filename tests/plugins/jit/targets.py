@@ -1,17 +1,21 @@
 """Every set of CPU kernels that this machine can run, and the fallback."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 import kernport as kp
 from kernport.conformance import reference
-from kernport_jit import Tile, compiler
+from kernport_jit import Isa, Tile, compiler
 from kernport_jit.backend import Portable
+from kernport_jit.kernels.packing import FloatPacking
 from kernport_x86.plugin import X86
 from kernport_x86.tiers import TIERS
 from tests.helpers import assert_close, backend_names
+
+
+class WidePanels(Isa):
+    def float_packing(self, element):
+        return FloatPacking(element, 2 * self.lanes, self.float_tile)
 
 
 def _targets():
@@ -21,8 +25,9 @@ def _targets():
     for name in others:
         yield pytest.param(name, marks=[] if name == "fallback" else pytest.mark.slow)
     if (portable := Portable()).available:  # The shapes of processors that this one is not.
-        for lanes, tile in (4, Tile(4, 2)), (16, Tile(8, 3)):
-            isa = replace(portable.detect(), lanes=lanes, float_tile=tile, attention_tile=tile)
+        for kind, lanes, tile in (WidePanels, 4, Tile(4, 2)), (Isa, 16, Tile(8, 3)):
+            shape = {"lanes": lanes, "float_tile": tile, "attention_tile": tile}
+            isa = kind(**vars(portable.detect()) | shape)
             yield pytest.param(Portable(isa), id=f"{lanes} lanes", marks=pytest.mark.slow)
     if (x86 := X86()).available:
         for name, tier in TIERS.items():

@@ -234,8 +234,8 @@ def _is_spoiled(values: Pointer, count: Value, least: Value) -> Value:
     def suffices(energy: Value) -> Value:
         return any_lane((energy >= least) & is_finite(energy))
 
-    first = values[Span.before(count, 0, target().lanes)]
-    spoiled = Var(~suffices(first * first))
+    first = Span.before(count, 0, target().lanes)
+    spoiled = Var(~suffices(first.fill(values[first] * values[first], np.nan)))
     with when(spoiled.value, rare=True):
         total = Var(zeros(target().lanes))
         for span in spans(count):
@@ -246,7 +246,7 @@ def _is_spoiled(values: Pointer, count: Value, least: Value) -> Value:
 
 def _directly(window: Sequence[Pointer], channels: Value, filters: _Panels, panel: Value) -> Value:
     """A panel's outputs for one result, with a sum for each tap so that none waits for another."""
-    totals = [Var(zeros(target().lanes)) for _ in window]
+    totals = [Var(zeros(filters.packing.lanes)) for _ in window]
     for channel in loop(channels):
         for pixel, tap, total in zip(window, filters.taps(panel, channel), totals, strict=True):
             total.value = fma(pixel[channel], tap, total.value)
