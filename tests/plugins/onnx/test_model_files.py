@@ -1,4 +1,5 @@
 import mmap
+import sys
 
 import numpy as np
 import onnx
@@ -47,6 +48,7 @@ def test_weights_stay_in_their_file_however_they_are_aligned(tmp_path, shift):
     assert max(map(error_of, (path, path.read_bytes(), message))) < 1e-10
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows protects a mapped file")
 def test_a_file_may_be_replaced_but_one_that_is_overwritten_is_not_read(tmp_path):
     onnx.save(model(EMBED, **WEIGHTS), path := tmp_path / "m.onnx")
     replaced = InferenceSession(path)
