@@ -42,47 +42,51 @@ def _convolve(x: Array, weight: Array, bias: Any, axes: Sequence[Axis], groups: 
     return in_two_axes(function, x, axes)
 
 
-def _window(weight: Array, kernel_shape: Sizes) -> tuple[int, ...]:
-    size = (*map(int, weight.shape[2:]),)
-    if kernel_shape and tuple(kernel_shape) != size:
-        raise kp.ShapeError(f"its kernel_shape is {kernel_shape}, but its filters are {[*size]}")
-    return size
+def _axes(
+    weight: Array,
+    *,
+    dilations: Sizes = None,
+    kernel_shape: Sizes = None,
+    pads: Sizes = None,
+    strides: Sizes = None,
+) -> list[Axis]:
+    size = [*map(int, weight.shape[2:])]
+    if kernel_shape and kernel_shape != size:
+        raise kp.ShapeError(f"its kernel_shape is {kernel_shape}, but its filters are {size}")
+    return axes_of(size, strides, dilations, pads)
 
 
-@lowers("Conv")
+#: The attributes that `_axes` takes.
+_WINDOW = "dilations kernel_shape pads strides"
+
+
+@lowers("Conv", attributes=_WINDOW)
 def conv(
     x: Array,
     weight: Array,
     bias: Array | None = None,
     *,
     auto_pad: str = "NOTSET",
-    dilations: Sizes = None,
     group: int = 1,
-    kernel_shape: Sizes = None,
-    pads: Sizes = None,
-    strides: Sizes = None,
+    **window: Sizes,
 ) -> Array:
-    axes = axes_of(_window(weight, kernel_shape), strides, dilations, pads)
-    return _convolve(x, weight, bias, fitted(axes, x, auto_pad), group)
+    return _convolve(x, weight, bias, fitted(_axes(weight, **window), x, auto_pad), group)
 
 
-@lowers("ConvTranspose")
+@lowers("ConvTranspose", attributes=_WINDOW)
 def conv_transpose(
     x: Array,
     weight: Array,
     bias: Array | None = None,
     *,
     auto_pad: str = "NOTSET",
-    dilations: Sizes = None,
     group: int = 1,
-    kernel_shape: Sizes = None,
     output_padding: Sizes = None,
     output_shape: Sizes = None,
-    pads: Sizes = None,
-    strides: Sizes = None,
+    **window: Sizes,
 ) -> Array:
     """A convolution by the mirrored filters, of the input with zeros between its pixels."""
-    axes = axes_of(_window(weight, kernel_shape), strides, dilations, pads)
+    axes = _axes(weight, **window)
     channels, outputs, *size = weight.shape
     weight = weight.reshape(group, channels // group, outputs, *size).swapaxes(1, 2)
     weight = weight.reshape(group * outputs, channels // group, *size)
@@ -110,7 +114,7 @@ def _framed(x: Array, at: int, before: int, after: int) -> Array:
     return padded(x, at, min(before, 0), min(after, 0), zero)
 
 
-@lowers("ConvInteger")
+@lowers("ConvInteger", attributes=_WINDOW)
 def integer_conv(
     x: Array,
     weight: Array,
@@ -118,14 +122,11 @@ def integer_conv(
     weight_zero: Array | None = None,
     *,
     auto_pad: str = "NOTSET",
-    dilations: Sizes = None,
     group: int = 1,
-    kernel_shape: Sizes = None,
-    pads: Sizes = None,
-    strides: Sizes = None,
+    **window: Sizes,
 ) -> Array:
     """By im2col and an integer product, since float32 would round the sums."""
-    axes = fitted(axes_of(_window(weight, kernel_shape), strides, dilations, pads), x, auto_pad)
+    axes = fitted(_axes(weight, **window), x, auto_pad)
     _check_groups(x, weight, group)
     x_zero = constant(0, x.dtype) if x_zero is None else x_zero.reshape(())
     patches = x.transpose(0, *range(2, x.ndim), 1)
@@ -144,7 +145,7 @@ def integer_conv(
     return y.reshape(*pixels, outputs).transpose(0, x.ndim - 1, *range(1, x.ndim - 1))
 
 
-@lowers("QLinearConv")
+@lowers("QLinearConv", attributes=f"{_WINDOW} auto_pad group")
 def quantized_conv(
     x: Array,
     x_scale: Array,
@@ -155,26 +156,9 @@ def quantized_conv(
     y_scale: Array,
     y_zero: Array,
     bias: Array | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Sizes = None,
-    group: int = 1,
-    kernel_shape: Sizes = None,
-    pads: Sizes = None,
-    strides: Sizes = None,
+    **options: Any,
 ) -> Array:
-    sums = integer_conv(
-        x,
-        weight,
-        x_zero,
-        weight_zero,
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-    )
+    sums = integer_conv(x, weight, x_zero, weight_zero, **options)
     if bias is not None:
         sums = kp.add(sums, on_axis(bias, 1, x.ndim))
     factor = kp.divide(kp.multiply(x_scale, on_axis(weight_scale, 1, x.ndim)), y_scale)
@@ -182,7 +166,7 @@ def quantized_conv(
     return quantized(steps, constant(1, FLOAT32), y_zero.reshape(()), y_zero.dtype)
 
 
-@lowers("DeformConv")
+@lowers("DeformConv", attributes=_WINDOW)
 def deformable_conv(
     x: Array,
     weight: Array,
@@ -190,16 +174,13 @@ def deformable_conv(
     bias: Array | None = None,
     mask: Array | None = None,
     *,
-    dilations: Sizes = None,
     group: int = 1,
-    kernel_shape: Sizes = None,
     offset_group: int = 1,
-    pads: Sizes = None,
-    strides: Sizes = None,
+    **window: Sizes,
 ) -> Array:
     """Each tap is sampled where its offset moves it to, and a product by the filters follows."""
-    size = _window(weight, kernel_shape)
-    axes, dtype = fitted(axes_of(size, strides, dilations, pads), x, "NOTSET"), widened(x.dtype)
+    axes = fitted(_axes(weight, **window), x, "NOTSET")
+    size, dtype = [axis.size for axis in axes], widened(x.dtype)
     _check_groups(x, weight, group)
     batch, channels, *lengths = x.shape
     count, outputs = len(axes), weight.shape[0]
