@@ -100,16 +100,17 @@ def _axis(node):
     return node["axis"] if node["axis"] is not None else 1 if node.opset < 20 else -2
 
 
-def _without_spare_bins(node):
-    x = node["input"].take(range(node["dft_length"] // 2 + 1), _axis(node))
+def _with_all_bins(node):
+    x, bins = node["input"], node["dft_length"] // 2 + 1
+    x = np.concatenate([x, *[np.zeros_like(x)] * bins], _axis(node)).take(range(bins), _axis(node))
     return by_onnxruntime(replace(node, inputs=[x, *node.inputs[1:]]))
 
 
-@departs("DFT", right=_without_spare_bins)
-def spare_bins(node):
-    """It mixes bins above the Nyquist frequency into a real signal."""
+@departs("DFT", right=_with_all_bins)
+def other_bins(node):
+    """For a real signal, it neither cuts the spectrum to its length nor fills it with zeros."""
     is_real = node["inverse"] and node["onesided"] and node["dft_length"] is not None
-    return is_real and node["input"].shape[_axis(node)] > node["dft_length"] // 2 + 1
+    return is_real and node["input"].shape[_axis(node)] != node["dft_length"] // 2 + 1
 
 
 @departs("DFT")

@@ -170,7 +170,7 @@ def columns_to_image(draw):
     batch, channels, *lengths = np.maximum(images(draw, rank), 1)
     lengths = np.maximum(lengths, steps(size, attributes)[0])
     shape = batch, channels * math.prod(size), math.prod(positions(lengths, size, attributes))
-    x = draw.array(shape, draw.dtype())
+    x = draw.array(shape, draw.dtype(), -0.5, 0.5)
     return draw.node(x, np.array(lengths), np.array(size), **attributes)
 
 
