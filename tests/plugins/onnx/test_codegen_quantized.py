@@ -19,6 +19,8 @@ OTHERS = [
     "Gather<axis = 2>(q, one)",
     "DepthToSpace<blocksize = 2>(q)",
     "SpaceToDepth<blocksize = 2>(q)",
+    "ReduceMax(q, one)",
+    "QLinearMatMul(q, step, zero, matrix, step, zero, step, zero)",
     "QLinearConv<pads = [1, 1, 1, 1]>(q, step, zero, filters, step, zero, step, zero)",
     "QLinearConv<group = 4>(q, step, zero, depthwise, step, zero, step, zero)",
 ]

@@ -116,6 +116,11 @@ def test_a_classifier(model, labels):
         assert_close([[*row.values()] for row in scores], model.predict_proba(UNSEEN))
 
 
+def test_no_rows_give_no_maps():
+    labels, maps = run(fitted(tree.DecisionTreeClassifier(), X, SPECIES), X[:0])
+    assert (labels.shape, maps) == ((0,), [])
+
+
 REGRESSORS = [
     svm.SVR(),
     ensemble.RandomForestRegressor(5),

@@ -100,18 +100,11 @@ def conv_transpose(
         before = axis.reach - 1 - axis.padding[0]
         after = axis.reach - axis.padding[1] - axis.stride + extra
         x, padding = spaced(x, at, axis.stride), (before, after)
-        if min(padding) < 0:
-            x, padding = _framed(x, at, before, after), (0, 0)
+        if min(padding) < 0:  # A convolution cannot crop.
+            x, padding = padded(x, at, *padding, constant(0, x.dtype)), (0, 0)
         axes[at - 2] = axis._replace(stride=1, padding=padding)
         weight = along(weight, at, slice(None, None, -1))
     return _convolve(x, weight, bias, axes, group)
-
-
-def _framed(x: Array, at: int, before: int, after: int) -> Array:
-    """x between zeros. A negative amount crops, and may take zeros from the other end too."""
-    zero = constant(0, x.dtype)
-    x = padded(x, at, max(before, 0), max(after, 0), zero)
-    return padded(x, at, min(before, 0), min(after, 0), zero)
 
 
 @lowers("ConvInteger", attributes=_WINDOW)
@@ -232,7 +225,8 @@ def columns_to_image(
         for tap in range(axis.size):
             before = tap * axis.dilation - axis.padding[0]
             after = length - before - count * axis.stride
-            parts.append(_framed(spaced(along(y, 2, tap), at, axis.stride), at, before, after))
+            part = spaced(along(y, 2, tap), at, axis.stride)
+            parts.append(padded(part, at, before, after, constant(0, y.dtype)))
         y = reduce(kp.add, parts)
     return as_type(y, x.dtype)
 

@@ -49,8 +49,10 @@ def pool(
     if node.operator == "LpPool":
         return _norm(x, p, lambda powers: _folded(kp.add, powers, axes, 0))
     if node.operator == "AveragePool":
-        # Before opset 19 onnxruntime counts the whole of a window that is wider than its input.
-        counted = axes if node.version < 19 and not rounds_up else given
+        # What overhangs the padding does not count, as in PyTorch. But ONNX's own cases count it
+        # in a dilated window, and onnxruntime before opset 19 in one that is wider than its input.
+        is_dilated = any(axis.dilation > 1 for axis in axes)
+        counted = axes if is_dilated or (node.version < 19 and not rounds_up) else given
         return _mean(x, axes, counted if count_include_pad else None)
     if len(node.outputs) > 1:
         return _largest_with_places(x, axes, storage_order)

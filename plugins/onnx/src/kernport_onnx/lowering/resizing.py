@@ -157,7 +157,7 @@ def _stretches(
         raise kp.InvalidArgument(f"it needs either scales or sizes, for {len(axes)} axes")
     if min(amounts) < 0:
         raise kp.InvalidArgument(f"its scales or sizes must not be negative: {amounts}")
-    roi = roi or [0] * len(axes) + [1] * len(axes)
+    roi = roi or [0.0] * len(axes) + [1.0] * len(axes)
     crops = zip(roi[: len(axes)], roi[len(axes) :], strict=True)
     common = None
     if sizes and policy:

@@ -19,7 +19,7 @@ def spectra(
     x: Array, step: int, window: Array | None = None, length: int = 0, *, onesided: int = 1
 ) -> Array:
     """Exporters leave out the signal's last axis, and onnxruntime lets them."""
-    length = int(scalar(length) if window is None else window.shape[0])
+    length = int((scalar(length) or x.shape[1]) if window is None else window.shape[0])
     decline_if(x.shape[2:] not in ((), (1,)) or length > _LONGEST_FRAME)
     bins = length // 2 + 1 if onesided else length
     filters = _waves(bins, length, x.dtype)

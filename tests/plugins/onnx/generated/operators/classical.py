@@ -5,9 +5,8 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from tests.plugins.onnx.generated import departs, generates
+from tests.plugins.onnx.generated import by_onnxruntime, departs, generates
 from tests.plugins.onnx.generated.comparison import _wanted as judged
-from tests.plugins.onnx.generated.comparison import by_onnxruntime
 from tests.plugins.onnx.generated.drawing import WORDS
 
 TRANSFORMS = {
@@ -148,11 +147,8 @@ def one_hot_encoder(draw):
 @generates(*ml("ZipMap"))
 def zip_map(draw):
     x = rows(draw).astype(np.float32)
-
-    def compare(found, wanted):
-        assert [*found[0]] == wanted[0]
-
-    return draw.node(x, compare=compare, **labels(draw, x.shape[-1], "int64s"))
+    x = x if len(x) else np.ones((1, x.shape[1]), np.float32)  # No rows need a declared type.
+    return draw.node(x, **labels(draw, x.shape[-1], "int64s"))
 
 
 def _map(draw, keys, dtype):

@@ -33,7 +33,9 @@ def group_norm(draw):
     options = {"num_groups": groups} if draw.has("num_groups") else {}
     vectors = (draw.array([channels], dtype) for _ in range(2))
     slack = 1e5 if dtype == np.float64 else 10  # onnxruntime's statistics are float32.
-    return draw.node(x, *vectors, epsilon=_epsilon(draw), slack=slack, **options)
+    # It also takes the variance from the mean square, and a small epsilon would show that.
+    epsilon = 0.1 if options and x.size < 20 * groups * len(x) else _epsilon(draw)
+    return draw.node(x, *vectors, epsilon=epsilon, slack=slack, **options)
 
 
 @departs("InstanceNormalization")

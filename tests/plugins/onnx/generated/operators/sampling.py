@@ -6,8 +6,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from tests.plugins.onnx.generated import by_reference, departs, generates
-from tests.plugins.onnx.generated.comparison import by_onnxruntime
+from tests.plugins.onnx.generated import by_onnxruntime, by_reference, departs, generates
 
 HALF = Fraction(1, 2)
 SCALES = [1 / 3, 0.25, 0.5, 0.6, 2 / 3, 0.7, 0.9, 1, 1.05, 1.2, 4 / 3, 1.5, 1.7, 2, 2, 2.5, 3]

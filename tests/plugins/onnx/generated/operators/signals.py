@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tests.plugins.onnx.generated import departs, generates
-from tests.plugins.onnx.generated.comparison import by_onnxruntime
+from tests.plugins.onnx.generated import by_onnxruntime, departs, generates
 
 #: How many of alpha and beta each takes.
 ACTIVATIONS = {
@@ -133,6 +132,17 @@ def spectra(draw):
         onesided=draw.flag() if parts == 1 else 0,
         slack=10,
     )
+
+
+def _as_one_frame(node):
+    length = np.array(node["signal"].shape[1], node["frame_step"].dtype)
+    return by_onnxruntime(replace(node, inputs=[*node.inputs, None, length]))
+
+
+@departs("STFT", right=_as_one_frame)
+def no_frame_length(node):
+    """It needs a window or a length, where the spec makes the whole signal one frame."""
+    return len(node.inputs) == 2
 
 
 @generates("HannWindow", "HammingWindow", "BlackmanWindow")

@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tests.plugins.onnx.generated import by_reference, departs, generates
-from tests.plugins.onnx.generated.comparison import by_onnxruntime
+from tests.plugins.onnx.generated import by_onnxruntime, by_reference, departs, generates
 
 POOLS = "MaxPool", "AveragePool", "LpPool"
 AUTO_PADS = [None, None, None, "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
@@ -83,6 +82,26 @@ def _with_explicit_pads(node):
 def window_of_padding(node):
     """A dilated window may meet no pixel. It then gives the lowest finite number."""
     return (np.array(node["dilations"] or 1) > node["X"].shape[2:]).any()
+
+
+def _of_whole_windows(node):
+    """With so much more padding that nothing overhangs."""
+    if node["auto_pad"] not in (None, "NOTSET") or not (results := by_onnxruntime(node)):
+        return None
+    reach, strides, pads = steps(node["kernel_shape"], node.attributes)
+    spans = (np.array(results[0].shape[2:]) - 1) * strides + reach
+    before = np.array(node["pads"] or [0] * len(reach))[: len(reach)]
+    after = np.maximum(spans - node["X"].shape[2:], pads) - before
+    x = np.pad(node["X"], [(0, 0), (0, 0), *zip(before, after, strict=True)])
+    kept = {k: v for k, v in node.attributes.items() if k not in ("pads", "ceil_mode")}
+    return by_onnxruntime(replace(node, inputs=[x], attributes=kept))
+
+
+@departs("AveragePool", right=_of_whole_windows)
+def dilated_overhang(node):
+    """It does not count what a dilated window overhangs, as ONNX's own cases do."""
+    is_same = (node["auto_pad"] or "").startswith("SAME")
+    return node["count_include_pad"] and max(node["dilations"] or [1]) > 1 and not is_same
 
 
 @departs("Conv", "ConvInteger", "QLinearConv", *POOLS, right=_with_explicit_pads)

@@ -130,7 +130,7 @@ def category_mapper(
     return _translate(node, x, cats_int64s, np.array(cats_strings, object), default_string)
 
 
-_LISTS = {"floats": FLOAT32, "int64s": np.int64, "strings": object, "tensor": None}
+_LISTS: dict[str, Any] = {"floats": FLOAT32, "int64s": np.int64, "strings": object, "tensor": None}
 
 
 @lowers(
