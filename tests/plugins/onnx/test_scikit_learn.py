@@ -94,7 +94,9 @@ CLASSIFIERS = [
             flatten_transform=False,
         ),
         linear_model.RidgeClassifier(),
-        linear_model.SGDClassifier("log_loss"),
+        make_pipeline(
+            preprocessing.StandardScaler(), linear_model.SGDClassifier("log_loss", alpha=0.1)
+        ),
         make_pipeline(preprocessing.Binarizer(threshold=3), naive_bayes.MultinomialNB()),
         neighbors.KNeighborsClassifier(),
         neural_network.MLPClassifier(8),
