@@ -38,10 +38,19 @@ def converted(x: Array, dtype: DType, saturate: int = 1, round_mode: str = "up")
         return np.array([*map(_written, x.ravel().tolist())], object).reshape(x.shape)
     with np.errstate(all="ignore"):
         if dtype.name == "float8_e8m0fnu":
-            x = numpy_helper.to_float8e8m0(x.ravel(), bool(saturate), round_mode).reshape(x.shape)
+            x = _power_of_two(x.astype(np.float64), saturate, round_mode)
         elif saturate and dtype.name.startswith("float8"):
             x = numpy_helper.saturate_cast(x.astype(np.float64), dtype)
         return np.asarray(x).astype(dtype)
+
+
+def _power_of_two(x: Array, saturate: int, round_mode: str) -> Array:
+    """What float8e8m0 holds. The onnx package has zero and infinity otherwise than the spec."""
+    low, high = 2.0**-127, 2.0**127
+    fraction, exponent = np.frexp(x.clip(low, high))
+    is_up = {"up": fraction > 0.5, "nearest": fraction >= 0.75, "down": False}[round_mode]
+    is_held = ~np.isnan(x) if saturate else (x >= low) & (x <= high)
+    return np.where(is_held, np.ldexp(0.5, exponent + is_up), np.nan)
 
 
 def _parsed(text: Array, dtype: DType) -> Array:

@@ -35,7 +35,7 @@ def split(x: Array, *, delimiter: str = "", maxsplit: int = -1) -> tuple[Array, 
 
 def _compiled(node: Node) -> Any:
     """The spec asks for RE2, whose syntax and classes of characters are not Python's."""
-    import re2
+    import re2  # type: ignore[import-untyped]
 
     options = re2.Options()
     options.log_errors = False

@@ -214,7 +214,13 @@ def cast(draw):
         least = 0.1 if "e8m0" in source.name else -most * (kinds[1] == "i")
         x = draw.array(shape, source, least, most if least <= 0 else 1)
     elif "e8m0" in target.name:  # Which has no sign.
-        x = draw.array(shape, source, 0.1, 1 if "int2" in source.name else 6)
+        x = draw.array(
+            shape,
+            source,
+            0.1,
+            1 if "int2" in source.name else 6,
+            edges=kinds[0] == "f" and [0, np.inf],
+        )
     else:
         reach = draw.choice([4, 4, 1000])
         x = draw.array(shape, source, -reach, reach, edges=True)
