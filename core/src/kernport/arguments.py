@@ -2,6 +2,7 @@
 
 import math
 import operator
+import sys
 from numbers import Integral, Real
 from typing import Any
 
@@ -28,6 +29,7 @@ def as_array(name: str, value: Any) -> Array:
             return value
         if isinstance(value, Symbolic):
             return value.as_array(np.dtype(np.int64))
+        refuse_masked(name, value)
         try:
             array = to_array(value)
         except (TypeError, ValueError, RuntimeError, BufferError) as error:
@@ -43,6 +45,14 @@ def as_array(name: str, value: Any) -> Array:
     if dtype.isnative and (value.flags.aligned or not value.flags.writeable):
         return value
     return value.astype(dtype.newbyteorder("="))
+
+
+def refuse_masked(name: str, value: Any) -> None:
+    """A masked array, or a list of them, would lose its mask on the way to `np.asarray`."""
+    masked = sys.modules.get("numpy.ma")  # There are none until it is imported, which is slow.
+    parts = value if isinstance(value, list | tuple) else [value]
+    if masked and any(isinstance(part, masked.MaskedArray) for part in parts):
+        raise DTypeError(f"{name} is a masked array; pass its `filled()` or `compressed()` values")
 
 
 def as_integer(name: str, value: Any) -> int:
@@ -142,6 +152,7 @@ def as_destination(out: Any) -> Array:
 def check_writable(out: Any) -> None:
     if not isinstance(out, np.ndarray | View):
         raise DTypeError(f"out must be an array, not {type(out).__name__}")
+    refuse_masked("out", out)
     if not (is_real(out.dtype) and out.dtype.isnative):
         raise DTypeError(f"out must hold real numbers in native byte order, not {out.dtype}")
     if isinstance(out, np.ndarray) and not out.flags.writeable:

@@ -59,6 +59,18 @@ def widened(dtype: DType) -> DType:
     return FLOAT32 if is_float(dtype) and dtype.itemsize < 4 else dtype
 
 
+@cache
+def precision(result: DType, *operands: DType) -> DType | None:
+    """The floating-point dtype in which an elementwise call computes, if it has floats at all.
+
+    Integers do not widen a floating-point result.
+    """
+    floats = [*filter(is_float, (result, *operands))]
+    if not floats:
+        return None
+    return widened(promote(*floats) if is_float(result) else promote(result, *operands))
+
+
 def summed(dtype: DType) -> DType:
     """The dtype of a sum of such values: small integers widen, as in NumPy."""
     return dtype if is_float(dtype) else np.ones(1, dtype).sum().dtype

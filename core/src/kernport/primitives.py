@@ -29,6 +29,8 @@ def _sigmoid(x: Any) -> Any:
 
 _erf, _erfc = (np.vectorize(each, [np.float64]) for each in (math.erf, math.erfc))
 
+COMPARISONS = "less", "less_equal", "greater", "greater_equal", "equal", "not_equal"
+
 _FROM_NUMPY = """
     add subtract multiply divide power minimum maximum negative absolute reciprocal sqrt exp log
     rint floor sin cos tanh less less_equal greater greater_equal equal not_equal

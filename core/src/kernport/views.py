@@ -165,9 +165,15 @@ class View(NDArrayOperatorsMixin):
         return replace(self, shape=shape, strides=strides, offset=offset, is_scalar=False)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        from kernport import copy
+        from kernport.operations.ufuncs import assign
 
-        copy(value, out=self._view(key))
+        assign(value, self._view(key))
+
+    def __pow__(self, exponent: Any) -> Any:
+        """For an array, NumPy takes `** 2` as a square, which is narrower for truth values."""
+        if self.dtype == bool and type(exponent) is int and not self.is_scalar:
+            return self.astype((np.ones(1, bool) ** exponent).dtype) ** exponent
+        return super().__pow__(exponent)
 
     def __len__(self) -> int:
         return self.shape[0]

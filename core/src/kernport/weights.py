@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernport import k_quants
-from kernport.arguments import as_integer
+from kernport.arguments import as_integer, refuse_masked
 from kernport.errors import DTypeError, ShapeError
 from kernport.formats import WRITABLE, Format, find_format
+from kernport.ownership import frozen, is_frozen
 
 T = TypeVar("T")
 
@@ -20,9 +21,10 @@ class Weights:
     """A matrix of `shape` (rows, columns), whose `data` holds the bytes as GGUF stores them.
 
     A read-only buffer, such as a mapped file, is used in place and must not change afterwards.
-    Any other is copied. `on_prepared` is called whenever a backend has made a form of its own,
-    which is the moment to give a mapped file's pages back. `data` may also be a function that
-    gives the bytes. They are then made when needed, and dropped at that same moment.
+    Any other is copied, as is a read-only view of writable memory. `on_prepared` is called whenever
+    a backend has made a form of its own, which is the moment to give a mapped file's pages back.
+    `data` may also be a function that gives the bytes. They are then made when needed, and dropped
+    at that same moment.
     """
 
     def __init__(
@@ -116,12 +118,15 @@ def _as_rows(data: Any, layout: Format, shape: tuple[int, int]) -> NDArray[np.ui
             f"{layout.name} weights of shape {shape} take {rows * row_bytes} bytes, "
             f"but the data has {raw.size}"
         )
-    if raw.flags.writeable or raw.ctypes.data % _field_alignment(layout.block_bytes):
-        raw = _frozen(raw.copy())
+    if not is_frozen(raw) or raw.ctypes.data % _field_alignment(layout.block_bytes):
+        raw = frozen(raw.copy())
     return raw.reshape(rows, row_bytes)
 
 
 def _as_bytes(data: Any) -> NDArray[np.uint8]:
+    refuse_masked("data", data)
+    if isinstance(data, np.ndarray) and not data.dtype.isnative:
+        data = frozen(data.astype(data.dtype.newbyteorder("=")))
     try:
         if isinstance(data, np.ndarray):
             return np.ascontiguousarray(data).reshape(-1).view(np.uint8)
@@ -133,11 +138,6 @@ def _as_bytes(data: Any) -> NDArray[np.uint8]:
 def _field_alignment(block_bytes: int) -> int:
     """No block holds a number wider than four bytes, or than the block's size allows."""
     return min(4, block_bytes & -block_bytes)
-
-
-def _frozen(array: NDArray[Any]) -> NDArray[Any]:
-    array.flags.writeable = False
-    return array
 
 
 def _ggml_type(format: str) -> Any:

@@ -1,5 +1,6 @@
 """Elementwise operations: names for expressions. Operands broadcast, and may be Python numbers."""
 
+import math
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, Protocol
@@ -31,6 +32,8 @@ ACTIVATIONS = {
 # As in NumPy, these powers take the exact and quicker way.
 SIMPLE_POWERS = {2: X * X, 0.5: Expression("sqrt", X), -1: Expression("reciprocal", X)}
 
+_COMPARISONS = {Expression(name, X, Y) for name in primitives.COMPARISONS}
+
 
 class Unary(Protocol):
     def __call__(self, x: Any, out: Array | None = None) -> Array: ...
@@ -42,14 +45,33 @@ class Binary(Protocol):
 
 def evaluate(expression: Expression, operands: tuple[Any, ...], out: Array | None) -> Array:
     values = [x if _number_type(x) else _as_operand(x) for x in operands]
+    if expression in _COMPARISONS:
+        values = [_bounded(x, other) for x, other in zip(values, values[::-1], strict=True)]
     kinds: Any = tuple(_number_type(x) or x.dtype for x in values)
     dtype, scalars = _dtypes(expression, kinds, tuple(map(type, kinds)))
-    arrays = [_as_scalar(x, scalars) if _number_type(x) else x for x in values]
+    arrays = [as_scalar(x, scalars) if _number_type(x) else x for x in values]
     shape = broadcast(*(x.shape for x in arrays))
     if out is None and (order := _shared_order(arrays, shape)):
         arrays = [x.transpose(order) if x.ndim else x for x in arrays]
         return _dispatch(expression, arrays, dtype, None).transpose(np.argsort(order).tolist())
     return _dispatch(expression, arrays, dtype, out)
+
+
+def _bounded(x: Any, other: Any) -> Any:
+    """An integer that the other operand's dtype cannot hold compares as an infinity does."""
+    if _number_type(x) is not int or _number_type(other) or other.dtype.kind not in "biu":
+        return x
+    if _fits(x, np.result_type(other.dtype, 0)):
+        return x
+    return as_scalar(math.inf if x > 0 else -math.inf, FLOAT32)
+
+
+def _fits(number: Any, dtype: DType) -> bool:
+    """Of a size, this asks no more than the sign where nothing could be too large."""
+    limits = np.iinfo(dtype)
+    if type(number) is not int and limits.bits == 64:
+        return limits.min < 0 or bool(number >= 0)
+    return bool(limits.min <= number <= limits.max)
 
 
 def _number_type(x: Any) -> type | None:
@@ -103,12 +125,14 @@ def _dtypes(expression: Expression, kinds: tuple[Any, ...], _exact: object) -> t
 
 def _as_operand(x: Any) -> Array:
     array = as_array("an operand", x)
-    return _as_scalar(x, array.dtype) if isinstance(x, np.generic) else array
+    return as_scalar(x, array.dtype) if isinstance(x, np.generic) else array
 
 
-def _as_scalar(number: Any, dtype: DType) -> Array:
+def as_scalar(number: Any, dtype: DType) -> Array:
     """Read-only, which tells a graph that it is a constant."""
     if isinstance(number, Symbolic):
+        if dtype.kind in "iu" and not _fits(number, dtype):
+            raise InvalidArgument(f"{number} is out of bounds for {dtype}")
         return number.as_array(dtype)
     try:
         with np.errstate(over="ignore"):
@@ -206,9 +230,10 @@ def pow(x: Any, y: Any, out: Array | None = None) -> Array:
 @operation
 def clamp(x: Any, low: Any = None, high: Any = None, out: Array | None = None) -> Array:
     """x, but at least `low` and at most `high`. Either may be None."""
-    formula, operands = X, [x]
-    for name, bound in ("maximum", low), ("minimum", high):
-        if bound is not None:
+    formula, operands = X, [x := x if _number_type(x) else _as_operand(x)]
+    for name, bound, sign in ("maximum", low, -1), ("minimum", high, 1):
+        is_idle = bound is None or (_bounded(bound, x) is not bound and sign * bound > 0)
+        if not is_idle:
             formula = Expression(name, formula, Expression.input(len(operands)))
             operands.append(bound)
     return evaluate(formula, tuple(operands), out)

@@ -11,6 +11,7 @@ from kernport.devices import Array
 from kernport.dispatch import contained, dispatch, intercepting
 from kernport.errors import DTypeError, ShapeError, Unsupported
 from kernport.formats import WRITABLE, find_format
+from kernport.ownership import frozen
 from kernport.weights import Weights
 
 
@@ -31,8 +32,7 @@ def quantize(matrix: Any, format: str) -> Weights:
         raise ShapeError(f"quantize needs a matrix, not shape {matrix.shape}")
     with intercepting(None):  # Weights are constants of a graph, and never part of one.
         data = np.asarray(quantize_rows(matrix, format))
-    data.flags.writeable = False
-    return Weights(format, matrix.shape, data)
+    return Weights(format, matrix.shape, frozen(data))
 
 
 def dequantize(weights: Weights) -> NDArray[np.float32]:
