@@ -182,8 +182,8 @@ def test_traced_values_cannot_be_read(peek):
 
 
 def test_misuse_is_named():
-    leaked, x = [], normal(3)
-    jit(leaked.append)(x)
+    x = normal(3)
+    leaked = jit(kp.neg).graph(x).outputs
     with pytest.raises(kp.InvalidArgument, match="outside the trace"):
         kp.exp(leaked[0])
     with pytest.raises(kp.InvalidArgument, match="another trace"):

@@ -1,7 +1,10 @@
+import copy
 import gc
+import math
 import operator
 import tracemalloc
 import weakref
+from numbers import Integral
 
 import numpy as np
 import pytest
@@ -204,7 +207,47 @@ def test_large_arrays_stay_out_of_the_arena_and_are_let_go(name):
             alive = weakref.ref(x)
             del x, y
             assert alive() is None
-        variants, *_ = fast._look_up(((normal(LARGE), normal(LARGE)), {}))
-    assert variants[0].runner._idle[0].arena_bytes == 0
+        (trace,) = fast._look_up(((normal(LARGE), normal(LARGE)), {})).traces.all
+    assert trace.variant.runner._idle[0].arena_bytes == 0
     for found, wanted in results:
         assert all((left == right).all() for left, right in zip(found, wanted, strict=True))
+
+
+AS_AN_INT = [
+    lambda n: isinstance(n, int) + isinstance(n, Integral) + np.isscalar(n) + (type(n) is int),
+    lambda n: len(f"{n} {n:03d} {n!r} {(n,)}" + "%d" % n + str(n)),  # noqa: UP031
+    lambda n: (n << 2) + (64 >> n) + (n & 3) + (1 | n) + (n ^ 5) + ~n + (+n) + n.bit_length(),
+    lambda n: round(n, -1) + math.ceil(n) + math.isqrt(n) + copy.deepcopy(n) + n.real,
+    lambda n: n * np.int16(2),
+    lambda n: np.array(n) + np.array([n, 1])[0],
+    lambda n: np.prod((n, 2)),
+    lambda n: np.sqrt(n),
+    lambda n: np.arange(n)[-1],
+    lambda n: (np.ones(1, np.int8) * n)[0],
+    lambda n: np.where(True, np.float16(1), n),
+    lambda n: np.full((), n),
+]
+
+
+@pytest.mark.parametrize("use", AS_AN_INT)
+def test_a_size_does_what_an_int_does(use):
+    def function(x):
+        return x + use(x.shape[0])
+
+    fast = jit(function, varying={"x": {0: "n"}})
+    for x in (np.ones(n, np.int8) for n in (2, 11, 3)):
+        np.testing.assert_array_equal(fast(x), function(x), strict=True)
+
+
+def test_a_size_that_outgrows_a_dtype_does_not_wrap():
+    compare = jit(lambda x: x < x.shape[0], varying={"x": {0: "n"}})
+    add = jit(lambda x: x + x.shape[0], varying={"x": {0: "n"}})
+    small, large = np.full(3, 200, np.uint8), np.full(300, 200, np.uint8)
+    assert (compare(small).any(), compare(large).all(), add(small)[0]) == (False, True, 203)
+    with pytest.raises(kp.InvalidArgument, match="300 is out of bounds for uint8"):
+        add(large)
+
+
+def test_errors_give_sizes_as_numbers():
+    with pytest.raises(kp.ShapeError, match=r"\(3,\) and \(4,\)"):
+        jit(kp.add, varying={"x": {0: "n"}, "y": {0: "m"}})(normal(3), normal(4))

@@ -8,7 +8,8 @@ import numpy as np
 import kernport as kp
 from kernport.arguments import is_aligned, is_dense
 from kernport.calls import ARRAY_TYPES
-from kernport.devices import device_of, move
+from kernport.devices import device_of, move, transfer
+from kernport.ownership import is_frozen
 from kernport_graph.graph import Buffer, Tensor
 from kernport_graph.sizes import Scope, Size, Symbol, Values, symbols
 
@@ -17,12 +18,23 @@ Home: TypeAlias = tuple[Any, int]
 
 
 class Constants:
-    """Captured arrays, each moved to the device once. Those that a graph writes to stay put."""
+    """Captured arrays, moved to the device once, and again whenever they are seen to have changed.
+
+    Those that a graph writes to stay put.
+    """
 
     def __init__(self, device: kp.Device, changing: Sequence[kp.Array]) -> None:
         self.device = device
         self._changing = [array for array in changing if isinstance(array, np.ndarray)]
         self._moved: dict[int, kp.Array] = {}
+        #: Each array that can change, with the contents that its copy has.
+        self._followed: list[tuple[np.ndarray, bytes]] = []
+
+    def refresh(self) -> None:
+        for at, (array, contents) in enumerate(self._followed):
+            if (latest := array.tobytes()) != contents:
+                transfer(array, self._moved[id(array)])
+                self._followed[at] = array, latest
 
     def __call__(self, array: kp.Array) -> kp.Array:
         if device_of(array) is self.device and is_aligned(array):
@@ -31,6 +43,8 @@ class Constants:
             return array
         if id(array) not in self._moved:
             self._moved[id(array)] = move(array if is_aligned(array) else array.copy(), self.device)
+            if isinstance(array, np.ndarray) and not is_frozen(array):
+                self._followed.append((array, array.tobytes()))
         return self._moved[id(array)]
 
 

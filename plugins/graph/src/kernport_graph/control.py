@@ -15,6 +15,7 @@ import numpy as np
 import kernport as kp
 from kernport.calls import ARRAY_TYPES
 from kernport.dispatch import intercepting
+from kernport.ownership import is_frozen
 from kernport_graph import trees
 from kernport_graph.derived import as_tensor
 from kernport_graph.graph import Buffer, Graph, Misfit, Node, Tensor
@@ -232,7 +233,7 @@ def _truth(value: Any) -> Any:
         return bool(value)
     if value.size != 1:
         raise kp.ShapeError(f"a condition must be one value, not shape {value.shape}")
-    constant = isinstance(value, np.ndarray) and not value.flags.writeable
+    constant = isinstance(value, np.ndarray) and is_frozen(value)
     return bool(value) if constant else value.reshape(())
 
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 import kernport as kp
+from kernport.ownership import is_frozen
 from kernport.views import View
 from kernport_graph.graph import Source, Tensor
-from kernport_graph.passes.constants import is_frozen
 from kernport_graph.sizes import Size, example
 from kernport_graph.tracing import current_tracer
 
@@ -29,18 +29,26 @@ def as_tensor(values: Any, dtype: Any = None) -> Any:
     """
     if isinstance(values, View):
         return values if dtype is None or values.dtype == dtype else values.astype(dtype)
-    array = np.asarray(values)
+    array = np.array(values, object) if _holds_sizes(values) else np.asarray(values)
     if array.dtype == object:
         dtype = dtype or np.array([*map(example, array.flat)]).dtype
         return from_sizes(
             lambda *flat: np.reshape(flat, array.shape), *array.flat, shape=array.shape, dtype=dtype
         )
-    if current_tracer() is None:
+    if (tracer := current_tracer()) is None:
         return np.asarray(array, dtype)
     if isinstance(values, np.ndarray) and not is_frozen(array):
-        return kp.cast(array, dtype or array.dtype)  # It may change, so each run reads it anew.
+        copy = kp.cast(array, dtype or array.dtype)  # It may change, so each run reads it anew.
+        if tracer.arrays and copy.dtype == array.dtype:
+            tracer.arrays.copied(array, copy)
+        return copy
     constant = np.asarray(array, dtype, order="C")
     return Tensor.new(array.shape, constant.dtype, Source(lambda: constant, ()))
+
+
+def _holds_sizes(values: Any) -> bool:
+    is_nested = isinstance(values, list | tuple)
+    return any(map(_holds_sizes, values)) if is_nested else type(values) is Size
 
 
 def arange(start: Any, stop: Any = None, step: int = 1, dtype: Any = np.int64) -> Any:

@@ -116,6 +116,7 @@ class Executable:
         sizes = self._first if sizes is None else sizes
         key = tuple(map(sizes.__getitem__, self._symbols))
         _, slots, steps, outputs = fit = self._fits.get(key) or self._fit(key, sizes)
+        self._constants.refresh()
         for index, slot in slots.items():
             _assign(arrays[index], slot)
         lent = {}

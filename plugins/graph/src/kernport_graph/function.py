@@ -5,7 +5,8 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property, lru_cache, partial, update_wrapper, wraps
 from pkgutil import resolve_name
-from typing import Any, Generic, ParamSpec, TypeVar, cast, overload
+from types import MethodType
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeAlias, TypeVar, cast, overload
 
 import numpy as np
 
@@ -17,17 +18,34 @@ from kernport.dtypes import is_real
 from kernport.errors import unknown
 from kernport.routing import current_route
 from kernport_graph import trees
+from kernport_graph.capture.kinds import Unreplayable
+from kernport_graph.capture.state import Capture
 from kernport_graph.executable import Executable
 from kernport_graph.graph import Graph, Misfit, node_of
 from kernport_graph.passes import Constants
 from kernport_graph.sizes import Values
+from kernport_graph.traces import MAX_GRAPHS, Trace, Traces
 from kernport_graph.tracing import NoValues
-from kernport_graph.variants import Axes, Variant, run_any
+from kernport_graph.variants import Axes, Variant
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-MAX_GRAPHS = 16
+#: NumPy's operators mean something else for other subclasses.
+_PLAIN_ARRAYS = np.ndarray, np.memmap
+
+
+_Run: TypeAlias = tuple[Variant, list[kp.Array], Values]
+
+
+class _Given(NamedTuple):
+    """A call's arguments, taken apart."""
+
+    traces: Traces
+    structure: Hashable
+    arrays: list[kp.Array]
+    #: The function, and the other arguments that may have state.
+    objects: list[Any]
 
 
 class JitFunction(Generic[P, R]):
@@ -37,7 +55,7 @@ class JitFunction(Generic[P, R]):
         update_wrapper(self, function, updated=())
         self._function, self._varying = function, varying or {}
         # It needs no lock, which a fork could leave held.
-        self._variants: Callable[[Hashable], list[Variant]] = lru_cache(MAX_GRAPHS)(lambda _: [])
+        self._traces: Callable[[Hashable], Traces] = lru_cache(MAX_GRAPHS)(lambda _: Traces())
         self._constants = Constants()
         parameters = inspect.signature(function).parameters if varying else {}
         for name in self._varying:
@@ -47,19 +65,17 @@ class JitFunction(Generic[P, R]):
     def __call__(self, *arguments: P.args, **options: P.kwargs) -> R:
         if intercepted():
             return self._function(*arguments, **options)
-        variants, structure, arrays = self._look_up((arguments, options))
-        if variants and variants[0].certain and not self._varying:
-            variant, sizes = variants[0], Values()  # The key has said all that there is to check.
-            outputs = variant.runner.run(arrays, sizes)
+        given = self._look_up((arguments, options))
+        try:
+            variant, outputs, sizes = self._replay(given) or self._trace_and_run(given)
+        except (Misfit, Unreplayable):
+            pass  # The former if a host function or a rounding has not repeated what the trace saw.
         else:
-            try:
-                variant, outputs, sizes = self._run(variants, structure, arrays)
-            except Misfit:  # A host function or a rounding has not repeated what the trace saw.
-                return self._function(*arguments, **options)
-        return cast(R, trees.rebuild(variant.result, iter(outputs), sizes))
+            return cast(R, trees.rebuild(variant.result, iter(outputs), sizes))
+        return self._function(*arguments, **options)
 
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., R]:
-        return self if instance is None else partial(cast(Any, self), instance)
+        return self if instance is None else MethodType(self, instance)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """Traces stay behind: each process makes its own, for its own backends."""
@@ -97,42 +113,93 @@ class JitFunction(Generic[P, R]):
             )
         return Executable(variant.graph, arrays, sizes, lends=False)
 
-    def _look_up(self, tree: Any) -> tuple[list[Variant], Hashable, list[kp.Array]]:
+    def _look_up(self, tree: Any) -> _Given:
         arrays: list[kp.Array] = []
-        structure, varying = trees.flatten(tree, arrays), self._varying
-        kinds = [(x.ndim if varying else x.shape, x.dtype, device_of(x)) for x in arrays]
-        key = structure, current_route(), *kinds
+        objects: list[Any] = [self._function]
+        structure, varying = trees.flatten(tree, arrays, objects), self._varying
+        kinds = [(x.ndim if varying else x.shape, x.dtype, device_of(x), type(x)) for x in arrays]
+        key: Any = structure, current_route(), *kinds
         try:
-            variants = self._variants(key)
+            traces = self._traces(key)
         except TypeError as error:
             raise kp.DTypeError(
                 f"a jitted function takes arrays and hashable values: {error}"
             ) from None
-        return variants, structure, [*map(_native, arrays)]
+        return _Given(traces, structure, arrays, objects)
 
-    def _run(
-        self, variants: list[Variant], structure: Hashable, arrays: list[kp.Array]
-    ) -> tuple[Variant, list[kp.Array], Values]:
-        with suppress(Misfit):
-            return run_any(variants, arrays, Values())
-        return run_any([self._trace(variants, structure, arrays)], arrays, Values())
+    def _replay(self, given: _Given) -> _Run | None:
+        traces, _, arrays, objects = given
+        for trace in (tried := traces.all):
+            if trace.capture.holds(objects) and (run := self._run(trace, arrays)):
+                traces.replays += 1
+                if trace is not tried[0]:
+                    traces.promote(trace)
+                return run
+        return None
+
+    def _run(self, trace: Trace, arrays: list[kp.Array]) -> _Run | None:
+        variant = trace.variant
+        if trace.is_aliased(arrays):
+            raise Unreplayable("it writes to an argument that it also captures, or the reverse")
+        if trace.converts:
+            arrays = [*map(_traceable, arrays)]
+        # Without varying sizes, the key has said all that there is to check.
+        if (sizes := variant.fit(arrays, Values()) if self._varying else Values()) is None:
+            return None
+        try:
+            return variant, variant.runner.run(arrays, sizes), sizes
+        except Misfit:
+            return None
+
+    def _trace_and_run(self, given: _Given) -> _Run:
+        traces = given.traces
+        if traces.should_pause():
+            raise Unreplayable("its state changes too often")
+        if not all(each.capture.holds(given.objects) for each in traces.all[:1]):
+            traces.note_waste()
+        try:
+            trace = self._trace(given)
+        except Unreplayable:
+            traces.note_waste()
+            raise
+        if (run := self._run(trace, given.arrays)) is None:
+            raise Misfit
+        return run
 
     def _fitting(self, tree: Any, runs: bool = True) -> tuple[Variant, list[kp.Array], Values]:
-        variants, structure, arrays = self._look_up(tree)
-        for variant in variants[:]:
-            if (sizes := variant.fit(arrays, Values())) is not None:
-                return variant, arrays, sizes
-        variant = self._trace(variants, structure, arrays, runs)
+        given = self._look_up(tree)
+        try:
+            arrays = [*map(_traceable, given.arrays)]
+            for variant, capture, _ in given.traces.all:
+                sizes = variant.fit(arrays, Values())
+                if sizes is not None and capture.holds(given.objects):
+                    return variant, arrays, sizes
+            variant = self._trace(given, runs).variant
+        except Unreplayable as reason:
+            raise kp.Unsupported(
+                f"the function has no graph, and runs directly: {reason}"
+            ) from None
         return variant, arrays, cast(Values, variant.fit(arrays, Values()))
 
-    def _trace(
-        self, variants: list[Variant], structure: Hashable, arrays: list[Any], runs: bool = True
-    ) -> Variant:
+    def _trace(self, given: _Given, runs: bool = True) -> Trace:
         """`runs` says whether the arrays' values may serve to find a shape."""
+        traces, structure, arrays, objects = given
+        arrays = [*map(_traceable, arrays)]
         axes, examples = self._axes(structure, arrays), arrays if runs else None
-        variant = Variant(self._function, structure, arrays, axes, examples, self._constants)
-        variants[:] = [variant, *variants[: MAX_GRAPHS - 1]]
-        return variant
+        capture = Capture(objects)
+        function = partial(capture.call, self._function)
+        variant = Variant(function, structure, arrays, axes, examples, self._constants)
+        capture.seal()
+        converted = {at for at, x in enumerate(given.arrays) if x is not arrays[at]}
+        if converted.intersection(variant.written):
+            raise kp.DTypeError("a jitted function can write only to arrays in native byte order")
+        trace = Trace(variant, capture, bool(converted))
+        # If a library has changed what the function read, the trace is right for this call alone.
+        if capture.holds(objects):
+            traces.add(trace, objects)
+        else:
+            traces.note_waste()
+        return trace
 
     def _axes(self, structure: Hashable, arrays: list[kp.Array]) -> Axes:
         # One array may be passed twice, so each place gets an object of its own.
@@ -176,8 +243,10 @@ def _spread(name: str, axes: Any, tree: Any) -> Iterator[tuple[int, Mapping[int,
         raise kp.InvalidArgument(f"varying has {axes!r} for {name}, in place of {{axis: name}}")
 
 
-def _native(array: kp.Array) -> kp.Array:
+def _traceable(array: kp.Array) -> kp.Array:
     """Arrays of other things than real numbers can only reach host calls, and go as they are."""
+    if isinstance(array, np.ndarray) and type(array) not in _PLAIN_ARRAYS:
+        raise Unreplayable(f"it is given a {type(array).__name__}")
     return array if array.dtype.isnative or not is_real(array.dtype) else as_array("x", array)
 
 
@@ -191,7 +260,8 @@ def jit(function: Any = None, *, varying: Mapping[str, Any] | None = None) -> An
     """Trace a function of kernport calls, array operators and views, and replay it in one call.
 
     The function's Python code runs once for each combination of array shapes and other argument
-    values. Arrays that it captures are held by reference. Results are always new arrays.
+    values, and again when a variable, an attribute or an array that it has read changes. What no
+    replay could repeat, such as an assignment to an attribute, makes it run directly.
 
     `varying` names axes whose sizes may change without a new trace, by parameter:
     `{"ids": {0: "batch", 1: "length"}}`. For a parameter that holds several arrays, such as `*xs`,

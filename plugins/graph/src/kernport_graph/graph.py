@@ -10,6 +10,7 @@ import numpy as np
 
 import kernport as kp
 from kernport.dtypes import DType
+from kernport.operations.ufuncs import store
 from kernport.views import Shape, View, dense_strides
 from kernport_graph.sizes import Scope, Values
 
@@ -56,8 +57,7 @@ class Tensor(View):
     def _other_ufunc(self, ufunc: np.ufunc, inputs: Sequence[Any], out: Any) -> Any:
         from kernport_graph.habits import apply_on_host
 
-        result = apply_on_host(ufunc, inputs)
-        return result if out is None else kp.copy(result, out=out)
+        return store(apply_on_host(ufunc, inputs), out)
 
     def _refuse(self, *_: object, **__: object) -> NoReturn:
         raise kp.InvalidArgument(

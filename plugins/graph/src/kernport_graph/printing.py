@@ -9,7 +9,7 @@ import kernport as kp
 from kernport.routing import current_route
 from kernport.views import View, dense_strides
 from kernport_graph.graph import Buffer, Graph, Tensor, node_of
-from kernport_graph.sizes import Examples, same
+from kernport_graph.sizes import Examples, formula, same
 
 _COMMENT_COLUMN = 60
 _LONGEST_FORMULA = 200
@@ -55,7 +55,7 @@ class _Printer:
             return f"{value.format}{list(value.shape)}"
         if isinstance(value, np.ndarray) and not value.ndim and not value.dtype.hasobject:
             return str(value)
-        return _type(value) if isinstance(value, np.ndarray | View) else repr(value)
+        return _type(value) if isinstance(value, np.ndarray | View) else formula(value)
 
     def _tensor(self, tensor: Tensor) -> str:
         """Its buffer's name, with its type the first time and wherever it is another view."""
@@ -68,7 +68,7 @@ class _Printer:
         if same(*layouts):
             return name
         dense = same(layouts[0][1:], (dense_strides(tensor.shape, tensor.dtype.itemsize), 0))
-        return f"{name}.{'reshape' if dense else 'view'}{list(tensor.shape)}"
+        return f"{name}.{'reshape' if dense else 'view'}{_shape(tensor)}"
 
 
 def _formula(expression: kp.Expression) -> str:
@@ -82,7 +82,11 @@ def _formula(expression: kp.Expression) -> str:
 
 
 def _type(array: kp.Array) -> str:
-    return f"{array.dtype}{list(array.shape)}"
+    return f"{array.dtype}{_shape(array)}"
+
+
+def _shape(array: kp.Array) -> str:
+    return f"[{', '.join(map(formula, array.shape))}]"
 
 
 def backend_of(call: kp.Call) -> kp.Backend:

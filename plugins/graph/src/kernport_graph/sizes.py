@@ -12,9 +12,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import lru_cache
-from numbers import Integral, Real
+from functools import lru_cache, partial
+from numbers import Number
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from kernport.dtypes import DType
 from kernport.errors import InvalidArgument
@@ -95,13 +97,13 @@ class Examples(Values):
 
 
 def _either(symbolic: Callable[[Terms, Terms], Any] | None, plain: Any, swap: bool = False) -> Any:
-    """An operator that stays symbolic with integers, and takes the example's value with floats."""
+    """An operator that stays symbolic with an `int`, and else takes the example's value."""
 
     def method(self: "Size", other: Any) -> Any:
-        if symbolic and (type(other) is Size or type(other) is int or isinstance(other, Integral)):
-            key: Any = other.terms if type(other) is Size else other
+        if symbolic and isinstance(other, int):
+            key: Any = getattr(other, "terms", other)
             return _answer(symbolic, self.terms, key, swap)
-        if not isinstance(other, Size | Real):
+        if not isinstance(other, Number | np.bool):
             return NotImplemented
         return plain(other, int(self)) if swap else plain(int(self), other)
 
@@ -191,8 +193,8 @@ def _at_least(left: Terms, right: Terms) -> bool:
 class Size(Symbolic):
     """An integer that may differ from call to call.
 
-    `+ - * // %` give other sizes. Comparing, `int`, hashing and arithmetic with floats are answered
-    from the example, and a call that would answer differently gets a trace of its own.
+    `+ - * // %` give other sizes. All else that an `int` does is answered from the example, and a
+    call that would answer differently gets a trace of its own.
     """
 
     def __init__(self, terms: Terms) -> None:
@@ -207,12 +209,28 @@ class Size(Symbolic):
     __divmod__, __rdivmod__ = _both(lambda a, b: (_divide(a, b), _remainder(a, b)), divmod)
     __truediv__, __rtruediv__ = _both(None, operator.truediv)
     __pow__, __rpow__ = _both(None, operator.pow)
+    __lshift__, __rlshift__ = _both(None, operator.lshift)
+    __rshift__, __rrshift__ = _both(None, operator.rshift)
+    __and__, __rand__ = _both(None, operator.and_)
+    __or__, __ror__ = _both(None, operator.or_)
+    __xor__, __rxor__ = _both(None, operator.xor)
     __ge__, __le__ = _both(_at_least, operator.ge)
     __lt__, __gt__ = _both(lambda a, b: not _at_least(a, b), operator.lt)
     __eq__ = _either(_equal, operator.eq)
 
     def __neg__(self) -> Any:
         return self * -1
+
+    def __pos__(self) -> Any:
+        return self
+
+    __floor__ = __ceil__ = __trunc__ = __pos__
+
+    def __invert__(self) -> Any:
+        return -1 - self
+
+    def __round__(self, digits: int | None = None) -> int:
+        return round(int(self), digits)
 
     def __abs__(self) -> Any:
         return self if self >= 0 else -self
@@ -228,6 +246,49 @@ class Size(Symbolic):
         return hash(self.terms) if _hashing_by_form.get() else hash(int(self))
 
     def __repr__(self) -> str:
+        return repr(int(self))
+
+    def __format__(self, specification: str) -> str:
+        return format(int(self), specification)
+
+    def __reduce_ex__(self, _: Any) -> tuple[Any, ...]:
+        return int, (int(self),)
+
+    @property
+    def __class__(self) -> type:  # type: ignore[override]
+        """So that `isinstance` takes it for what it stands for."""
+        return int
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(int, name):
+            raise AttributeError(f"'int' object has no attribute {name!r}")
+        return getattr(int(self), name)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        """It stays symbolic only in an array of objects."""
+        if dtype is None or np.dtype(dtype) != object:
+            return np.array(int(self), dtype)
+        box = np.empty((), object)
+        box.flat[0] = self
+        return box
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        """As a Python number, which leaves the dtype to the arrays."""
+        if any(isinstance(x, View) for x in (*inputs, *options.get("out", ()))):
+            return NotImplemented
+        has_objects = any(isinstance(x, np.ndarray) and x.dtype.hasobject for x in inputs)
+        convert: Any = partial(np.array, dtype=object) if has_objects else int
+        inputs = tuple(convert(x) if type(x) is Size else x for x in inputs)
+        return getattr(ufunc, method)(*inputs, **options)
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        if any(issubclass(each, View) for each in types):
+            return NotImplemented
+        plain = [int(x) if type(x) is Size else x for x in arguments]
+        return function.__wrapped__(*plain, **options)
+
+    @property
+    def formula(self) -> str:
         def term(of: Product, times: int) -> str:
             return "*".join([str(times)] * (times != 1 or not of) + [each.name for each in of])
 
@@ -244,6 +305,11 @@ class Size(Symbolic):
 def example(value: Any) -> Any:
     """A size's value in the trace, with no guard: only for choices that are right either way."""
     return value.example if type(value) is Size else value
+
+
+def formula(value: Any) -> str:
+    """A size in terms of its symbols. Any other value as `repr` has it."""
+    return value.formula if type(value) is Size else repr(value)
 
 
 def same(left: Any, right: Any) -> bool:
@@ -310,4 +376,5 @@ def _guard(size: Size, relation: Relation) -> bool:
 
 
 def _bracketed(value: Any) -> str:
-    return f"({value})" if any(sign in str(value) for sign in " *") else str(value)
+    text = formula(value)
+    return f"({text})" if any(sign in text for sign in " *") else text

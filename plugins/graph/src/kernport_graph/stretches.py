@@ -11,7 +11,7 @@ from kernport.dispatch import contained
 from kernport.program import Program, Scratch
 from kernport_graph.binding import Binder
 from kernport_graph.graph import Buffer, Tensor, reads, writes
-from kernport_graph.sizes import Symbol, Values, hashing_by_form
+from kernport_graph.sizes import Symbol, Values, formula, hashing_by_form
 
 #: Runs a stretch, given the arrays that the caller has lent for this run.
 Step: TypeAlias = Callable[[Mapping[Buffer, kp.Array]], None]
@@ -69,7 +69,7 @@ class Stretch:
                 layout = x.storage.nbytes, x.offset, *x.shape, *x.strides
                 # Arithmetic puts their values in place of the symbols that guards have pinned.
                 return places.get(x.storage, x.storage), x.dtype, *(size + 0 for size in layout)
-            return id(x) if isinstance(x, (*ARRAY_TYPES, kp.Weights)) else (repr(x), x)
+            return id(x) if isinstance(x, (*ARRAY_TYPES, kp.Weights)) else (formula(x), x)
 
         return tuple((c.operation, *map(key, (*c.arguments, c.out))) for c in self.calls)
 

@@ -9,6 +9,7 @@ from kernport.dispatch import intercepting, interceptor
 from kernport.views import Shape
 from kernport_graph import trees
 from kernport_graph.binding import dense
+from kernport_graph.capture.arrays import Arrays
 from kernport_graph.graph import Buffer, Graph, Node, Tensor, buffers, node_call, writes
 from kernport_graph.labels import current_label
 from kernport_graph.passes import Constants
@@ -35,6 +36,8 @@ class Tracer:
         self.graph = Graph([*inputs], [], [])
         self.parent = origin if isinstance(origin, Tracer) else None
         self.constants: Constants = origin.constants if isinstance(origin, Tracer) else origin
+        #: Set while the function is watched, which all but a bare `trace` is.
+        self.arrays: Arrays | None = self.parent.arrays if self.parent else None
         self.scopes: list[Scope] = []
         self._wholes = {tensor.storage: tensor for tensor in inputs}
         self._examples, self._frame, self._done = examples, Frame({}, Examples()), 0
@@ -43,6 +46,10 @@ class Tracer:
     def __call__(self, call: kp.Call) -> Any:
         if call.out is None:
             call = call._replace(out=self.new(call.shape, call.dtype))
+        if self.arrays:
+            arguments = tuple(map(self.arrays.traced, call.arguments))
+            out = self.arrays.written(call.out, is_nested=self.parent is not None)
+            call = call._replace(arguments=arguments, out=out)
         self.check([*call.arguments, call.out])
         if any(buffer.source for buffer in writes(call)):
             raise kp.InvalidArgument("out is read-only")
@@ -55,7 +62,8 @@ class Tracer:
             with intercepting(self):
                 arguments, options = trees.rebuild(structure, iter(self.graph.inputs))
                 returned = function(*arguments, **options)
-                result: Hashable = trees.flatten(returned, self.graph.outputs)
+                result: Hashable = trees.flatten(returned, outputs := list[Any]())
+                self.graph.outputs += map(self.arrays.traced, outputs) if self.arrays else outputs
         finally:
             with intercepting(None):
                 self._undo.restore()

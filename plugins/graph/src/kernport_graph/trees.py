@@ -1,7 +1,9 @@
-"""Separates the arrays in nested tuples, lists and dicts from the structure round them."""
+"""Separates the arrays in nested containers from the structure round them."""
 
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from dataclasses import fields, is_dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +11,9 @@ import numpy as np
 from kernport.views import View
 from kernport_graph.sizes import Size, Values
 
-_ARRAY = object()
+_ARRAY, _RECORD, _WEAK = object(), object(), object()
+_ARRAY_TYPES, _SEQUENCE_TYPES = (np.ndarray, View), (tuple, list)
+_EXACT_TYPES = frozenset({type(None), bool, int, str, Size})
 
 
 class Packed(ABC):
@@ -23,23 +27,34 @@ class Packed(ABC):
     def unpack(cls, array: Any) -> Self: ...
 
 
-def flatten(tree: Any, arrays: list[Any]) -> Any:
-    """Append the tree's arrays to a list, and return its structure with all its other values."""
+def flatten(tree: Any, arrays: list[Any], objects: list[Any] | None = None) -> Any:
+    """Append the tree's arrays to a list, and return its structure with all its other values.
+
+    With a list for `objects`, the leaves that may have state go there, and the structure keeps
+    none alive that is compared by identity.
+    """
     if isinstance(tree, _ARRAY_TYPES):
         arrays.append(tree)
         return _ARRAY
-    if isinstance(tree, dict):
-        return dict, (tuple(tree), flatten(list(tree.values()), arrays))
+    kind = type(tree)
     if isinstance(tree, _SEQUENCE_TYPES):
-        return type(tree), tuple([flatten(branch, arrays) for branch in tree])
-    if Packed in type(tree).__bases__:
+        return kind, tuple([flatten(branch, arrays, objects) for branch in tree])
+    if isinstance(tree, dict):
+        return kind, (tuple(tree), flatten([*tree.values()], arrays, objects))
+    if kind in _EXACT_TYPES:
+        return kind, (tree,)
+    if isinstance(tree, float | complex | np.inexact):
+        return kind, (tree, repr(tree))  # 0.0 equals -0.0, yet each can give another result.
+    if Packed in kind.__bases__:
         arrays.append(tree.pack())
-        return Packed, type(tree)
-    # 1 equals 1.0, and 0.0 equals -0.0, yet each can give another result.
-    return type(tree), (tree, repr(tree) if isinstance(tree, float) else None)
-
-
-_ARRAY_TYPES, _SEQUENCE_TYPES = (np.ndarray, View), (tuple, list)
+        return Packed, kind
+    if _is_record(tree):
+        return _RECORD, (kind, flatten(_attributes(tree), arrays, objects))
+    if objects is not None:
+        objects.append(tree)
+        if is_held_weakly(tree):
+            return _WEAK, weakref.ref(tree)
+    return kind, (tree,)
 
 
 def rebuild(structure: Any, arrays: Iterator[Any], sizes: Values | None = None) -> Any:
@@ -47,11 +62,14 @@ def rebuild(structure: Any, arrays: Iterator[Any], sizes: Values | None = None) 
     if structure is _ARRAY:
         return next(arrays)
     kind, contents = structure
-    if kind is dict:
-        return dict(zip(contents[0], rebuild(contents[1], arrays, sizes), strict=True))
+    if kind is _RECORD:
+        return _record(contents[0], rebuild(contents[1], arrays, sizes))
+    if kind is _WEAK:
+        return contents()
     if issubclass(kind, _SEQUENCE_TYPES):
-        branches = [rebuild(branch, arrays, sizes) for branch in contents]
-        return getattr(kind, "_make", kind)(branches)
+        return _sequence(kind, [rebuild(branch, arrays, sizes) for branch in contents])
+    if issubclass(kind, dict):
+        return _mapping(kind, zip(contents[0], rebuild(contents[1], arrays, sizes), strict=True))
     if kind is Packed:
         return contents.unpack(next(arrays))
     return sizes.of(contents[0]) if kind is Size and sizes is not None else contents[0]
@@ -59,8 +77,48 @@ def rebuild(structure: Any, arrays: Iterator[Any], sizes: Values | None = None) 
 
 def map_leaves(function: Any, tree: Any) -> Any:
     if isinstance(tree, dict):
-        return {key: map_leaves(function, branch) for key, branch in tree.items()}
+        return _mapping(type(tree), ((key, map_leaves(function, x)) for key, x in tree.items()))
     if isinstance(tree, _SEQUENCE_TYPES):
-        branches = [map_leaves(function, branch) for branch in tree]
-        return getattr(type(tree), "_make", type(tree))(branches)
+        return _sequence(type(tree), [map_leaves(function, branch) for branch in tree])
+    if _is_record(tree):
+        return _record(type(tree), map_leaves(function, _attributes(tree)))
     return function(tree)
+
+
+def is_held_weakly(value: Any) -> bool:
+    """An equal object may take any other's place once it is gone."""
+    kind: Any = type(value)
+    return kind.__eq__ is object.__eq__ and kind.__weakrefoffset__ != 0
+
+
+def _sequence(kind: Any, branches: list[Any]) -> Any:
+    return getattr(kind, "_make", kind)(branches)
+
+
+def _mapping(kind: Any, items: Iterator[tuple[Any, Any]]) -> Any:
+    mapping = kind.__new__(kind)
+    for key, value in items:
+        mapping[key] = value
+    return mapping
+
+
+def _is_record(tree: Any) -> bool:
+    """A dataclass that cannot be a key, as one of arrays cannot."""
+    try:
+        hash(tree if is_dataclass(tree) and not isinstance(tree, View) else None)
+    except TypeError:
+        return True
+    return False
+
+
+def _attributes(record: Any) -> dict[str, Any]:
+    named = {each.name: getattr(record, each.name) for each in fields(record)}
+    return named | getattr(record, "__dict__", {})
+
+
+def _record(kind: Any, attributes: dict[str, Any]) -> Any:
+    """Not by its constructor, which would run `__post_init__` a second time."""
+    record = object.__new__(kind)
+    for name, value in attributes.items():
+        object.__setattr__(record, name, value)
+    return record

@@ -37,6 +37,9 @@ class Variant:
         self.result = tracer.trace(function, structure)
         #: Tensors of the parent, which follow the parameters among the graph's inputs.
         self.captured = tracer.graph.inputs[len(self.parameters) :]
+        written = tracer.graph.written()
+        #: The places of the parameters that it writes to.
+        self.written = [at for at, x in enumerate(self.parameters) if x.storage in written]
         self.results = tracer.graph.outputs
         with hashing_by_form():
             self.runner = runner_for(tracer.graph, partial(optimize, constants=tracer.constants))

@@ -128,15 +128,18 @@ def test_a_causal_corner_of_a_constant_needs_none_at_any_size(from_the_top):
     for queries, keys in (3, 7), (5, 5), (1, 9), (2, 8):
         arrays = Q[:, :, :queries], K[:, :, :keys], V[:, :, :keys]
         assert nmse(fast(*arrays), function(*arrays)) < 1e-10
-    assert fast.graph(*arrays).calls[-1].arguments[3] != from_the_top
+    (call,) = (each for each in fast.graph(*arrays).calls if each.operation == "attention")
+    assert call.arguments[3] != from_the_top
 
 
 def test_several_masks_become_one():
+    """The second call is for rows that see nothing."""
+
     def function(q, k, v, allowed, bias):
         masked = kp.where(allowed, scores(q, k) + bias, LOWEST) + bias[0]
         return kp.gemm(kp.softmax(masked), v)
 
-    assert operations(function, Q, K, V, ALLOWED, normal(3, 40, 9))[-1] == "attention"
+    assert operations(function, Q, K, V, ALLOWED, normal(3, 40, 9)).count("attention") == 2
 
 
 def test_a_guard_against_rows_of_nothing_is_part_of_it():
@@ -144,7 +147,38 @@ def test_a_guard_against_rows_of_nothing_is_part_of_it():
         weights = kp.softmax(kp.where(allowed, scores(q, k), -np.inf))
         return kp.gemm(kp.where(weights != weights, 0, weights), v)
 
-    assert operations(function, Q, K, V, ALLOWED) == ["attention"]
+    assert operations(function, Q, K, V, ALLOWED) == ["attention", "reduce", "elementwise"]
+    q, v = Q.copy(), V.copy()
+    q[0, 0, 0], q[0, 1, 1], v[1, 1, 0, 0] = np.nan, np.inf, np.nan
+    optimized(function, q, K, v, np.ones_like(ALLOWED))
+
+
+FILLINGS = {
+    "alone": lambda s, seen, fill: kp.where(seen, s, fill),
+    "inverted": lambda s, seen, fill: kp.where(~seen, fill, s),
+    "after a bias": lambda s, seen, fill: kp.where(seen, s + BY_KEY, fill),
+    "before a mask": lambda s, seen, fill: (
+        kp.where(seen, s, fill) + (BY_KEY > 1) * np.float32(LOWEST)
+    ),
+    "twice": lambda s, seen, fill: kp.where(BY_KEY < 1, kp.where(seen, s, fill), -1e31),
+}
+BY_KEY = constant(9)
+
+
+@pytest.mark.parametrize("name", backend_names())
+@pytest.mark.parametrize("fill", [-1e30, LOWEST, -np.inf])
+@pytest.mark.parametrize("form", FILLINGS)
+def test_a_key_that_is_hidden_has_no_effect(name, fill, form):
+    def function(q, k, v, seen):
+        return kp.gemm(kp.softmax(FILLINGS[form](scores(q, k), seen, fill)), v)
+
+    k, seen = K.copy(), ALLOWED.copy()
+    k[:, :, 2:5], seen[..., 2:5] = np.array([np.nan, 1e31, np.inf])[:, None], False
+    with kp.using(name):
+        for queries in 1, 40:
+            assert "attention" in operations(
+                function, Q[:, :, :queries], k, V, seen[:, :, :queries]
+            )
 
 
 @pytest.mark.parametrize(

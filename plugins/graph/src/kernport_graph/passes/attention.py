@@ -1,20 +1,32 @@
 """Recognises attention: `softmax(q @ kᵀ * scale + mask) @ v`, with any number of masks."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 import kernport as kp
 from kernport import Array, Expression
+from kernport_graph.graph import Source, Tensor
 from kernport_graph.passes.formulas import BOOL, Formula, X, Y, factor_of, number_of, with_numbers
-from kernport_graph.passes.masks import Masking, combined, is_causal, row_peaks, swallows
+from kernport_graph.passes.masks import (
+    SWALLOWING_PEAK,
+    Masking,
+    combined,
+    is_causal,
+    row_peaks,
+    swallows,
+    visible_keys,
+)
 from kernport_graph.passes.rewriter import Node, Rewriter
 from kernport_graph.passes.views import broadcast_to, same_view, through
 from kernport_graph.sizes import same
 
 _MAX_STEPS = 6
 _NAN_TO_ZERO = Expression("where", Expression("not_equal", X, X), 0, X)
+_TIMES_ZERO_FOR_NAN = Expression("where", Expression("not_equal", X, X), Y * 0, X)
 _NAN_UNLESS_FINITE = X + (Y - Y)
 
 
@@ -58,22 +70,45 @@ def _attention(graph: Rewriter, node: Node) -> Array | None:
         return None
     attend = partial(kp.attention, q, k.swapaxes(2, 3), v, scale=scores.scale)
     if is_causal(graph, scores.maskings, softmax):
-        return attend(causal=True).reshape(node.shape)
-    mask = combined(scores.maskings, node.dtype)
-    if is_guarded or all(math.isfinite(each.fill or math.inf) for each in scores.maskings):
-        return attend(mask=mask).reshape(node.shape)
-    return _with_nan_for_empty_rows(attend, mask, node).reshape(node.shape)
+        result = attend(causal=True)
+    elif (seen := visible_keys(graph, scores.maskings)) is not None:
+        result = attend(mask=seen)
+    else:
+        result = _masked(attend, v, scores.maskings, is_guarded)
+    if is_guarded:  # It makes zeros of the weights in a row with a score that is NaN or infinite.
+        result = kp.elementwise(_TIMES_ZERO_FOR_NAN, result, kp.mean(v, 2, keepdims=True))
+    return result.reshape(node.shape)
 
 
-def _with_nan_for_empty_rows(attend: Callable[..., Array], mask: Array, node: Node) -> Array:
-    """The softmax of nothing but -inf is NaN, where `kp.attention` gives zeros.
+def _masked(
+    attend: Callable[..., Array], v: Array, maskings: Sequence[Masking], is_guarded: bool
+) -> Array:
+    """`kp.attention` hides what -inf or False marks, and gives zeros for a row of nothing else.
 
-    An added mask can bring the NaN along, and all the layers that share it share that work.
+    Written out, such a row gives NaN. One that a finite fill hides weighs the values by the masks.
     """
-    mask, peaks = row_peaks(mask, node.dtype)
-    if mask.dtype == BOOL:
-        return kp.elementwise(_NAN_UNLESS_FINITE, attend(mask=mask), peaks)
-    return attend(mask=kp.elementwise(_NAN_UNLESS_FINITE, mask, peaks))
+    hiding = [each if each.fill is None else each._replace(fill=-math.inf) for each in maskings]
+    if (mask := combined(hiding, v.dtype)) is None:
+        return attend()
+    has_finite_fill = any(each.fill not in (None, -math.inf) for each in maskings)
+    if is_guarded and not has_finite_fill:
+        return attend(mask=mask)
+    total, peaks = row_peaks(combined(maskings, v.dtype), v.dtype)
+    if total.dtype == BOOL:
+        return kp.elementwise(_NAN_UNLESS_FINITE, attend(mask=total), peaks)
+    # An added mask can bring the NaN along, and all the layers that share it share that work.
+    total = total if is_guarded else kp.elementwise(_NAN_UNLESS_FINITE, total, peaks)
+    if not has_finite_fill:
+        return attend(mask=total)
+    result, sees_nothing = attend(mask=mask), kp.less(peaks, SWALLOWING_PEAK)
+    if len(maskings) == 1:
+        return kp.where(sees_nothing, kp.mean(v, 2, keepdims=True), result)
+    # With a length of zero, which is usual, no value is read.
+    lengths = kp.where(kp.less(kp.min(peaks), SWALLOWING_PEAK), v.shape[2], np.int32(0))
+    zero = Tensor.new((), v.dtype, Source(partial(np.zeros, (), v.dtype), ()))
+    q, k = (broadcast_to(zero, (*x.shape[:3], 1)) for x in (result, v))
+    by_masks = kp.attention(q, k, v, mask=total, lengths=broadcast_to(lengths, v.shape[:1]))
+    return kp.where(sees_nothing, by_masks, result)
 
 
 def _source(graph: Rewriter, x: Array, reader: Node) -> Node | None:

@@ -1,12 +1,13 @@
 """What passes compute from constants, made once for all the traces of a function."""
 
 import weakref
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from kernport.calls import ARRAY_TYPES
+from kernport.ownership import frozen
 from kernport_graph.passes.views import view_key
 
 T = TypeVar("T")
@@ -42,27 +43,3 @@ def argument_key(argument: Any, is_constant: bool) -> Hashable:
         return view_key(argument)
     # 1 equals 1.0, and 0.0 equals -0.0, yet each can give another result.
     return repr(argument) if isinstance(argument, float) else argument
-
-
-def frozen(array: np.ndarray) -> np.ndarray:
-    array.flags.writeable = False
-    return array
-
-
-def is_frozen(array: np.ndarray) -> bool:
-    """Whether its owner has made it read-only. `np.broadcast_to` does that unasked."""
-    if array.flags.writeable:
-        return False
-    repeats = 0 in array.strides and not array.flags.c_contiguous
-    return not repeats or not any(_is_writable(base) for base in bases(array))
-
-
-def bases(array: Any) -> Iterator[Any]:
-    """The array, what it is a view of, and so on down to the owner of the memory."""
-    while array is not None:
-        yield array
-        array = array.obj if isinstance(array, memoryview) else getattr(array, "base", None)
-
-
-def _is_writable(base: Any) -> bool:
-    return isinstance(base, np.ndarray) and base.flags.writeable

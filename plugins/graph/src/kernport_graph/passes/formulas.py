@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernport import Array, Expression, primitives
-from kernport.dtypes import DType, is_float, promote, widened
+from kernport.dtypes import DType, is_float, promote
+from kernport.dtypes import precision as float_precision
 from kernport_graph.passes.rewriter import Node, Rewriter
 
 X, Y, Z = map(Expression.input, range(3))
@@ -76,10 +77,10 @@ def precision_of(node: Node) -> DType:
 
 
 def precision(result: DType, *operands: DType) -> DType:
-    """What a call computes in. Integers do not widen a floating-point result."""
-    if is_float(result):
-        operands = tuple(filter(is_float, operands))
-    return widened(promote(result, *operands))
+    """What a call computes in. For int64 with uint64, which no integer holds, `object`."""
+    if (number := float_precision(result, *operands)) is not None:
+        return number
+    return np.dtype(object) if is_float(number := promote(result, *operands)) else number
 
 
 @lru_cache(1024)

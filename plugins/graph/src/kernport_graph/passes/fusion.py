@@ -6,7 +6,8 @@ import numpy as np
 
 from kernport import Array, Expression
 from kernport.dtypes import DType, is_float, promote
-from kernport_graph.passes.constants import frozen
+from kernport.ownership import frozen
+from kernport.primitives import COMPARISONS
 from kernport_graph.passes.formulas import (
     BOOL,
     Formula,
@@ -24,7 +25,6 @@ from kernport_graph.sizes import same
 MAX_OPERANDS, MAX_TERMS = 24, 192
 
 _FUSABLE = "elementwise", "copy"
-_COMPARISONS = {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"}
 
 
 def fuse_elementwise(graph: Rewriter) -> None:
@@ -76,7 +76,11 @@ def _fused(graph: Rewriter, node: Node, variables: int = MAX_OPERANDS) -> Array 
         return None
     if sum(not is_number(graph, x) for x in inputs.operands) > variables:
         return None
-    if precision(node.dtype, *(x.dtype for x in inputs.operands)) != number:
+    dtypes = tuple(x.dtype for x in inputs.operands)
+    if precision(node.dtype, *dtypes) != number:
+        return None
+    # Only floats are widened as they are read. Each step on integers has its operands' dtype.
+    if not is_float(number) and not {*dtypes} <= {number, BOOL}:
         return None
     return Formula(expression, inputs.operands).emit(graph, node)
 
@@ -116,9 +120,7 @@ def _inlined(producer: Node, view: Array, inputs: Inputs, number: DType) -> Expr
     expression = expression(*map(inputs, operands))
     if producer.dtype == BOOL:
         return (
-            expression
-            if expression.name in _COMPARISONS
-            else Expression("not_equal", expression, 0)
+            expression if expression.name in COMPARISONS else Expression("not_equal", expression, 0)
         )
     if computed == BOOL:
         one, zero = (inputs(frozen(np.array(each, number))) for each in (1, 0))

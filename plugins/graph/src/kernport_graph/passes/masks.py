@@ -14,8 +14,10 @@ from kernport_graph.passes.rewriter import Node, Rewriter
 from kernport_graph.passes.views import reshaped
 from kernport_graph.sizes import same
 
-#: Adding this to a score gives what putting it in the score's place does, in float32.
+#: A score that gets this in its place has no weight beside any other.
 _SWALLOWS_SCORES = -1e30
+#: In float32, scores vanish from a row in which the masks add less than this to each.
+SWALLOWING_PEAK = -1e20
 
 
 class Masking(NamedTuple):
@@ -31,10 +33,7 @@ def swallows(fill: float, dtype: DType) -> bool:
 
 
 def combined(maskings: Sequence[Masking], dtype: DType) -> Array | None:
-    """What the maskings would make of scores that are all zero.
-
-    A finite fill stays a number, so that a row of nothing else still gives the mean of the values.
-    """
+    """What the maskings would make of scores that are all zero."""
     if len(maskings) == 1 and maskings[0].fill == -math.inf:
         return maskings[0].mask if maskings[0].keeps else kp.equal(maskings[0].mask, False)
     total = None
@@ -53,6 +52,15 @@ def row_peaks(mask: Array, dtype: DType) -> tuple[Array, Array]:
     mask = reshaped(mask, (1, *mask.shape), (1, *mask.shape))[0] if mask.ndim else mask[None]
     added = kp.where(mask, *np.array([0, -np.inf], dtype)) if mask.dtype == bool else mask
     return mask, kp.max(added, -1, keepdims=True)
+
+
+def visible_keys(graph: Rewriter, maskings: Sequence[Masking]) -> Array | None:
+    """The keys that each query sees, if that is known now and each sees some."""
+    match maskings:
+        case [Masking(mask, float(), keeps)] if graph.is_constant(mask) and mask.ndim:
+            seen = mask if keeps else graph.constants.derive(np.logical_not, mask)
+            return seen if seen.any(-1).all() else None
+    return None
 
 
 def is_causal(graph: Rewriter, maskings: Sequence[Masking], scores: Node) -> bool:

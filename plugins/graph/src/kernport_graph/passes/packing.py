@@ -10,7 +10,7 @@ import numpy as np
 import kernport as kp
 from kernport import Array
 from kernport.dtypes import is_float
-from kernport_graph.passes.constants import frozen
+from kernport.ownership import frozen
 from kernport_graph.passes.rewriter import Node, Rewriter
 from kernport_graph.passes.weights import FORMATS, weights_of
 

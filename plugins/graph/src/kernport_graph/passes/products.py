@@ -7,7 +7,7 @@ import numpy as np
 
 from kernport import Array, Expression, primitives
 from kernport.dtypes import is_float
-from kernport_graph.passes.constants import frozen
+from kernport.ownership import frozen
 from kernport_graph.passes.formulas import SUMS, Formula, X, factor_of
 from kernport_graph.passes.fusion import MAX_TERMS
 from kernport_graph.passes.rewriter import Node, Rewriter

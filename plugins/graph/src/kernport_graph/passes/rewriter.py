@@ -19,10 +19,11 @@ from kernport.backend import FALLBACK, OPERATIONS
 from kernport.calls import ARRAY_TYPES
 from kernport.dispatch import intercepting
 from kernport.dtypes import DType
+from kernport.ownership import is_frozen, owner_of
 from kernport.routing import current_route, routed
 from kernport.views import Shape
 from kernport_graph.graph import Buffer, Graph, Tensor, buffers
-from kernport_graph.passes.constants import Constants, argument_key, bases, is_frozen
+from kernport_graph.passes.constants import Constants, argument_key
 from kernport_graph.passes.views import (
     NoSuchView,
     broadcast_to,
@@ -85,7 +86,7 @@ class Rewriter:
         writes = Counter(buffers(*(call.out for call in graph.calls)))
         self._unsteady = {each for each in writes if writes[each] > 1 or each in self._given}
         captured = (call.out for call in graph.calls if isinstance(call.out, np.ndarray))
-        self._changing = set(map(_owner, captured))
+        self._changing = {id(owner_of(array)) for array in captured}
         epoch = 0
         for call in graph.calls:
             fills = is_whole(call.out) and call.operation != "scatter_rows"
@@ -141,7 +142,7 @@ class Rewriter:
         """Whether it is an array whose values are known now, and for good."""
         if not isinstance(x, np.ndarray) or not is_frozen(x):
             return False
-        return not self._changing or _owner(x) not in self._changing
+        return not self._changing or id(owner_of(x)) not in self._changing
 
     def key(self, argument: Any) -> Hashable:
         """Equal for two arguments if either would do in the other's place."""
@@ -299,8 +300,3 @@ class Rewriter:
             if not (self._readers[buffer] or buffer in self._pinned or buffer in self._given):
                 for node in self._writers.pop(buffer, ()):
                     pending += self._unlink(node)
-
-
-def _owner(array: np.ndarray) -> int:
-    *_, owner = bases(array)
-    return id(owner)

@@ -11,7 +11,7 @@ from numpy.lib.array_utils import byte_bounds
 
 import kernport as kp
 from kernport import Array
-from kernport_graph.passes.constants import bases, frozen
+from kernport.ownership import bases, frozen
 
 FORMATS = {"float32": "f32", "float16": "f16", "bfloat16": "bf16", "int8": "i8"}
 

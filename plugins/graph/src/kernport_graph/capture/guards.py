@@ -1,0 +1,217 @@
+"""The variables, attributes and items that a trace has read, and the check that they still hold.
+
+A guard is a path from an argument or a module to a value. It refers to objects weakly, and to
+containers not at all, so that it keeps nothing alive.
+"""
+
+import operator
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from types import CellType, MethodType, ModuleType
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from kernport.ownership import is_frozen, owner_of
+from kernport_graph.capture.kinds import CONTAINERS, is_instance, is_plain
+
+#: What a getter gives where there is no such attribute or item.
+MISSING: Any = object()
+
+Getter: TypeAlias = Callable[[Any, Any], Any]
+
+
+def attribute(holder: Any, name: str) -> Any:
+    try:
+        return getattr(holder, name)
+    except (AttributeError, ValueError):  # The latter for an empty cell.
+        return MISSING
+
+
+def method(holder: Any, name: str) -> Any:
+    """The function alone, since each reading binds it anew."""
+    return getattr(attribute(holder, name), "__func__", MISSING)
+
+
+def cell(function: Any, name: str) -> Any:
+    return function.__closure__[function.__code__.co_freevars.index(name)]
+
+
+def item(holder: Any, key: Any) -> Any:
+    if isinstance(holder, dict):
+        return dict.get(holder, key, MISSING)
+    return holder[key] if -len(holder) <= key < len(holder) else MISSING
+
+
+def length(holder: Any, _: None) -> int:
+    return len(holder)
+
+
+def members(holder: Any, _: None) -> tuple[Any, ...]:
+    """A dict's keys, or any other container's items."""
+    return tuple(holder)
+
+
+def _is_writable(array: Any, _: None) -> bool:
+    return bool(array.flags.writeable)
+
+
+def _itself(_: Any, value: Any) -> Any:
+    return value
+
+
+class _Guard(NamedTuple):
+    """`get(holder, key)` is what was expected, or else passes the test."""
+
+    holder: int
+    get: Getter
+    key: Any
+    expected: Any
+    test: Callable[[Any, Any, list[Any]], bool]
+
+
+class Guards:
+    """An object that a path leads to is *outside*: it was there before the call, and stays."""
+
+    def __init__(self, roots: Sequence[Any]) -> None:
+        self._guards: list[_Guard] = []
+        self._roots = len(roots)
+        # These serve only while the function is traced.
+        self._outside: dict[int, tuple[int, Any]] = {}
+        self._memory: dict[int, Any] = {}
+        self._seen: dict[Hashable, Any] = {}
+        self._counted: dict[Hashable, Any] = {}
+        for place, root in enumerate(roots):
+            self._admit(root, place)
+
+    def hold(self, roots: Sequence[Any]) -> bool:
+        return self._first_broken(roots) is None
+
+    def are_obsolete(self, roots: Sequence[Any]) -> bool:
+        """Whether an object was replaced. A number or a flag may well come back."""
+        guard = self._first_broken(roots)
+        return guard is not None and (guard.test is not _is_equal or guard.get is _is_writable)
+
+    def seal(self) -> None:
+        for table in self._outside, self._memory, self._seen, self._counted:
+            table.clear()
+
+    def is_outside(self, value: Any) -> bool:
+        if isinstance(value, np.ndarray):
+            return id(owner_of(value)) in self._memory
+        return id(value) in self._outside
+
+    def add_root(self, value: Any) -> None:
+        """For what lasts anyway, such as a module, a class or a namespace."""
+        if id(value) not in self._outside:
+            self._note(0, _itself, value, value)
+
+    def add_memory(self, array: Any) -> None:
+        owner = owner_of(array)
+        self._memory[id(owner)] = owner
+
+    def read(self, holder: Any, get: Getter, key: Any) -> Any:
+        """`get(holder, key)`, which from now on is guarded if the holder is outside."""
+        value = get(holder, key)
+        if outside := self._outside.get(id(holder)):
+            slot = outside[0], get, key
+            if slot in self._counted:
+                self._note(*slot, self._counted.pop(slot))
+            if slot not in self._seen or not is_equal(value, self._seen[slot]):
+                self._seen[slot] = value
+                self._note(*slot, value)
+        return value
+
+    def count(self, holder: Any, get: Getter, key: Any) -> Any:
+        """As `read`, for a counter. It is guarded only if something else reads it too."""
+        value = get(holder, key)
+        if outside := self._outside.get(id(holder)):
+            self._counted.setdefault((outside[0], get, key), value)
+        return value
+
+    def is_counter(self, holder: Any, get: Getter, key: Any) -> bool:
+        return (self._outside[id(holder)][0], get, key) in self._counted
+
+    def contents(self, container: Any) -> list[Any]:
+        """Read all of it."""
+        self.read(container, length, None)
+        if isinstance(container, list | tuple) and not is_plain(tuple(container)):
+            return [self.read(container, item, at) for at in range(len(container))]
+        found = self.read(container, members, None)
+        if not is_plain(found):
+            self.contents(found)
+        keys = found if isinstance(container, dict) else ()
+        return [*found, *(self.read(container, item, key) for key in keys)]
+
+    def _note(self, holder: int, get: Getter, key: Any, value: Any) -> None:
+        expectation = (value, _is_never) if get is _itself else self._expectation(value)
+        self._guards.append(_Guard(holder, get, key, *expectation))
+        self._admit(value, self._roots + len(self._guards) - 1)
+
+    def _expectation(self, value: Any) -> tuple[Any, Any]:
+        if is_plain(value) or value is MISSING:
+            return value, _is_equal
+        if isinstance(value, ModuleType | type | np.ufunc):
+            return value, _is_never
+        if id(value) in self._outside:
+            return self._outside[id(value)][0], _is_alias
+        if not isinstance(value, (*CONTAINERS, CellType, MethodType)):
+            with suppress(TypeError):
+                return weakref.ref(value), _is_referent
+            if not is_instance(value):
+                return value, _is_never
+        # Whatever is read from it has a guard of its own.
+        return [type(value)], _has_type
+
+    def _admit(self, value: Any, place: int) -> None:
+        if is_plain(value) or value is MISSING or id(value) in self._outside:
+            return
+        self._outside[id(value)] = place, value
+        if isinstance(value, np.ndarray):
+            if is_frozen(value):
+                self.read(value, _is_writable, None)
+            self.add_memory(value)
+        elif isinstance(value, tuple):
+            self.read(value, length, None)
+
+    def _first_broken(self, roots: Sequence[Any]) -> _Guard | None:
+        values = [*roots]
+        for guard in self._guards:
+            holder, get, key, expected, test = guard
+            value = get(values[holder], key)
+            if (value is not expected or test is _is_alias) and not test(value, expected, values):
+                return guard
+            values.append(value)
+        return None
+
+
+def is_equal(value: Any, expected: Any) -> bool:
+    """For plain values. 1 equals 1.0, and 0.0 equals -0.0, yet each can give another result."""
+    if value is expected or type(value) is not type(expected):
+        return value is expected
+    if type(value) is tuple:
+        return len(value) == len(expected) and (
+            all(map(operator.is_, value, expected)) or all(map(is_equal, value, expected))
+        )
+    return is_plain(value) and repr(value) == repr(expected)
+
+
+def _is_equal(value: Any, expected: Any, _: list[Any]) -> bool:
+    return is_equal(value, expected)
+
+
+def _is_never(*_: Any) -> bool:
+    return False
+
+
+def _is_alias(value: Any, place: int, values: list[Any]) -> bool:
+    return value is values[place]
+
+
+def _is_referent(value: Any, reference: Callable[[], Any], _: list[Any]) -> bool:
+    return reference() is value is not None
+
+
+def _has_type(value: Any, kinds: list[type], _: list[Any]) -> bool:
+    return type(value) is kinds[0]

@@ -1,0 +1,377 @@
+"""What each kind of instruction makes a trace depend on.
+
+A method is called just before its instruction runs. It gives the instruction's result, as far as
+that can be known, or a `Later`. Operands may be `Unknown`.
+"""
+
+import gc
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    GeneratorType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernport.devices import DeviceArray
+from kernport.ownership import is_frozen
+from kernport.views import View
+from kernport_graph.capture import guards, kinds
+from kernport_graph.capture.arrays import Arrays
+from kernport_graph.capture.guards import MISSING, Getter, Guards
+from kernport_graph.capture.kinds import CONTAINERS, Author, Unknown, Unreplayable, is_plain
+from kernport_graph.graph import Tensor
+from kernport_graph.sizes import Size
+
+_ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "//": operator.floordiv}
+_BUILT_IN_ITEMS = dict.__getitem__, list.__getitem__, tuple.__getitem__
+
+
+class Later(NamedTuple):
+    """Gives the result once the instruction has run, from what the functions in it returned."""
+
+    result: Callable[[list[Any]], Any]
+
+
+#: For Python code that is followed in its own turn. A finalizer may have run too, and given None.
+FOLLOWED = Later(lambda returned: next((x for x in returned[::-1] if x is not None), Unknown()))
+
+
+class Reads:
+    def __init__(self, roots: Sequence[Any]) -> None:
+        self.guards = Guards(roots)
+        self.arrays = Arrays(self.guards)
+        #: The functions that have been met, by their code and by each of their free variables.
+        self.functions: dict[CodeType, list[FunctionType]] = {}
+        self.closures: dict[str, list[FunctionType]] = {}
+        self._undo: list[Callable[[], Any]] = []
+
+    def undo(self) -> None:
+        """Take back what the trace has counted and appended, before the function runs again."""
+        while self._undo:
+            self._undo.pop()()
+
+    def load(self, holder: Any, get: Getter, key: Any, counts: bool = False) -> Any:
+        old = get(holder, key)
+        is_counter = counts and (type(old) is int or old is MISSING)
+        value = (self.guards.count if is_counter else self.guards.read)(holder, get, key)
+        if type(value) is FunctionType:
+            self.meet(value)
+        return value
+
+    def store(self, holder: Any, get: Getter, key: Any, value: Any) -> None:
+        """A replay assigns nothing. That will do for a counter, and where nothing changes."""
+        if type(holder) is Unknown:
+            if any(map(self.guards.is_outside, holder.sources)):
+                raise Unreplayable(f"it assigns to {key!r}")
+        elif not self.guards.is_outside(holder):
+            return
+        elif self.guards.is_counter(holder, get, key):
+            put = partial(setattr, holder) if get is guards.attribute else holder.__setitem__
+            old = get(holder, key)
+            undo = partial(holder.pop, key) if old is MISSING else partial(put, key, old)
+            self._undo.append(undo)
+        elif not guards.is_equal(self.load(holder, get, key), value):
+            raise Unreplayable(f"it assigns to {key!r}")
+
+    def append(self, container: Any, value: Any) -> None:
+        """A list from outside that is only appended to counts calls, as a counter does."""
+        if self.guards.is_outside(container):
+            if any(isinstance(x, np.ndarray | View) for x in self.leaves([value])):
+                raise Unreplayable("it appends an array to a list from outside")
+            self.guards.count(container, guards.length, None)
+            self._undo.append(container.pop)
+
+    def meet(self, function: FunctionType) -> None:
+        if function not in (known := self.functions.setdefault(function.__code__, [])):
+            known.append(function)
+            for name in function.__code__.co_freevars if self.guards.is_outside(function) else ():
+                self.closures.setdefault(name, []).append(function)
+
+    def attribute(self, holder: Any, name: str, counts: bool = False) -> Any:
+        kind = type(holder)
+        if kind is Unknown:
+            self.use([holder], arrays=False)
+            return holder
+        if is_plain(holder) or issubclass(kind, np.ndarray | np.dtype | View | Size):
+            return self._of_array(holder, name)
+        if issubclass(kind, ModuleType):
+            self.guards.add_root(holder)
+        owner, static = _in_classes(holder, name)
+        if owner is not None and not self.guards.is_outside(holder):
+            self.guards.add_root(owner)
+            self.load(owner, _static, name)
+        if _runs_python(holder, name, static):
+            if isinstance(static, property) and type(static.fget) is FunctionType:
+                self.guards.add_root(static.fget)
+                self.meet(static.fget)
+            return Later(partial(self._computed, holder, name))
+        value = guards.attribute(holder, name)
+        if static is not MISSING and value is not guards.attribute(holder, name):
+            if type(value) is MethodType:
+                self.load(holder, guards.method, name)
+            if type(value) is MethodType or type(value) is BuiltinFunctionType:
+                return value
+        value = self.load(holder, guards.attribute, name, counts)
+        return Unknown() if value is MISSING else value
+
+    def item(self, holder: Any, key: Any, counts: bool = False) -> Any:
+        if isinstance(holder, View):
+            return self.hand_over([key])
+        if type(holder) is Unknown:
+            self.use([key])
+            return Unknown((*holder.sources, *self.leaves([holder])))
+        if isinstance(holder, np.ndarray) and kinds.is_basic(key):
+            with suppress(Exception):
+                view = holder[key if ... in _as_tuple(key) else (*_as_tuple(key), ...)]
+                if view.ndim == 0:
+                    self.arrays.touch(view)
+                return holder[key]
+        if self.has_items(holder, key):
+            if not isinstance(holder, dict) and not counts:
+                self.guards.read(holder, guards.length, None)
+            value = self.load(holder, guards.item, key, counts)
+            return Unknown() if value is MISSING else value
+        if isinstance(holder, CONTAINERS):
+            self.use([key])
+            return self.arrange([holder])
+        return self.operate("[]", [holder, key])
+
+    def store_item(self, holder: Any, key: Any, value: Any) -> Later | None:
+        if isinstance(holder, View):
+            return self.hand_over([key, value])
+        if isinstance(holder, np.ndarray):
+            self.write(holder, [key, value])
+        elif self.has_items(holder, key) or type(holder) is Unknown:
+            self.use([holder] if type(holder) is Unknown else [])
+            self.store(holder, guards.item, key, value)
+        elif isinstance(holder, CONTAINERS):
+            self.change(holder)
+        else:
+            self.use([holder, key, value], instances=False)
+        return None
+
+    def operate(self, symbol: str, operands: Sequence[Any]) -> Any:
+        """An operator, or anything else that may look into its operands but knows no class."""
+        if any(isinstance(x, View) for x in operands):
+            return self.hand_over(operands)
+        if symbol in _ARITHMETIC and all(type(x) is int for x in operands):
+            with suppress(ZeroDivisionError):
+                return _ARITHMETIC[symbol](*operands)
+        is_in_place = symbol.endswith("=") and symbol not in ("==", "!=", "<=", ">=")
+        if is_in_place and isinstance(operands[0], np.ndarray):
+            self.write(operands[0], operands[1:])
+            return operands[0]
+        if is_in_place and isinstance(operands[0], CONTAINERS) and type(operands[0]) is not tuple:
+            self.change(operands[0])
+        if symbol in ("+", "+=", "*", "|") and all(type(x) in (*CONTAINERS, int) for x in operands):
+            return self.arrange(operands)
+        self.use(operands, instances=False)
+        if any(type(x) is Size for x in operands) and all(isinstance(x, int) for x in operands):
+            return FOLLOWED
+        return Later(lambda returned: Unknown(tuple(returned)))
+
+    def test(self, value: Any) -> None:
+        """Its truth, or its length."""
+        if isinstance(value, CONTAINERS):
+            self.guards.read(value, guards.length, None)
+        else:
+            self.use([value], instances=False)
+
+    def match(self, subject: Any) -> None:
+        if type(subject) in (Tensor, Size):
+            raise Unreplayable("it matches an array or a size against a pattern")
+        self.use([subject], arrays=False)
+
+    def compare_identity(self, left: Any, right: Any) -> None:
+        are_arrays = all(isinstance(x, np.ndarray | View) for x in (left, right))
+        if are_arrays and left is not right and Tensor in (type(left), type(right)):
+            raise Unreplayable("it asks whether two arrays are one object")
+
+    def arrange(self, operands: Sequence[Any]) -> Later:
+        """Iterating, unpacking and building containers."""
+        for x in operands:
+            if isinstance(x, np.ndarray) and x.ndim < 2:  # Its items are copies.
+                self.arrays.touch(x)
+            elif not isinstance(x, (*CONTAINERS, np.ndarray, Unknown)) and hasattr(x, "__iter__"):
+                self.use([x] if self.guards.is_outside(x) else [], instances=False)
+        self.leaves(operands)
+        return Later(lambda returned: Unknown((*operands, *returned)))
+
+    def hand_over(self, operands: Sequence[Any]) -> Later:
+        """A call of kernport's. What it does not put in the graph, it may have read."""
+        since, leaves = len(self.arrays.held), self.leaves(operands)
+
+        def result(returned: list[Any]) -> Any:
+            rest = (x for x in leaves if not isinstance(x, View))
+            self.use([x for x in rest if not self.arrays.is_held(x, since)], instances=False)
+            return FOLLOWED.result(returned)
+
+        return Later(result)
+
+    def use(self, values: Iterable[Any], instances: bool = True, arrays: bool = True) -> None:
+        """Code that is not followed may read all that these hold.
+
+        Without `instances`, it can reach the attributes of the user's only through their methods.
+        """
+        seen: dict[int, Any] = {}
+        pending = self.leaves(values, seen)
+        while pending:
+            value = pending.pop()
+            if type(value) is not Tensor and isinstance(value, DeviceArray) and arrays:
+                raise Unreplayable("it reads an array on a device")
+            if kinds.is_immutable(value):
+                continue
+            is_array = kinds.is_array_like(value)
+            if is_array and arrays:
+                self.arrays.touch(value)
+            if kinds.is_instance(value):
+                if instances or kinds.author_of(type(value).__module__) is not Author.USER:
+                    pending += self.leaves(self._attributes(value), seen)
+            elif not is_array and self.guards.is_outside(value):
+                raise Unreplayable(f"it uses a {type(value).__name__}, whose state is hidden")
+
+    def unwrapped(
+        self, function: Any, arguments: list[Any], options: Mapping[str, Any]
+    ) -> tuple[Any, list[Any], Mapping[str, Any]]:
+        """The function that a call comes down to, with all its arguments."""
+        while True:
+            part = partial(self.load, function, guards.attribute)
+            if type(function) is MethodType:
+                function, arguments = part("__func__"), [part("__self__"), *arguments]
+            elif isinstance(function, partial):
+                arguments = [*self.guards.contents(part("args")), *arguments]
+                self.guards.contents(part("keywords"))
+                function, options = part("func"), {**function.keywords, **options}
+            elif _is_jitted(function):
+                function = part("__wrapped__")
+            elif type(method := _in_classes(function, "__call__")[1]) is FunctionType and (
+                not isinstance(function, type)
+            ):
+                function = self.attribute(function, "__call__")
+                function = function if type(function) is MethodType else method
+            else:
+                if type(function) is FunctionType:
+                    self.meet(function)
+                return function, arguments, options
+
+    def _of_array(self, holder: Any, name: str) -> Any:
+        value = Unknown()
+        with suppress(Exception):
+            value = getattr(holder, name)
+        is_harmless = isinstance(value, np.ndarray | np.dtype) or is_plain(value) or callable(value)
+        if isinstance(holder, np.ndarray) and not is_harmless and name != "flags":
+            self.arrays.touch(holder)
+        return value
+
+    def _computed(self, holder: Any, name: str, returned: list[Any]) -> Any:
+        """A property may have cached its value."""
+        is_cached = name in getattr(holder, "__dict__", ())
+        return self.load(holder, guards.attribute, name) if is_cached else FOLLOWED.result(returned)
+
+    def write(self, array: np.ndarray, operands: Sequence[Any]) -> None:
+        if self.guards.is_outside(array) and not is_frozen(array):
+            raise Unreplayable("NumPy writes to an array from outside")
+        if Tensor in map(type, self.leaves(operands)):
+            raise Unreplayable("it assigns traced values to a part of a NumPy array")
+        self.use([array, *operands])
+
+    def change(self, container: Any) -> None:
+        if self.guards.is_outside(container):
+            raise Unreplayable(f"it changes a {type(container).__name__} from outside")
+
+    def has_items(self, holder: Any, key: Any) -> bool:
+        """Whether `guards.item` finds what `holder[key]` does."""
+        if getattr(type(holder), "__getitem__", None) not in _BUILT_IN_ITEMS:
+            return False
+        if isinstance(holder, dict):
+            return is_plain(key) and not any(type(x) is slice for x in _as_tuple(key))
+        return type(key) is int
+
+    def _attributes(self, instance: Any) -> Iterator[Any]:
+        if hasattr(instance, "__dict__"):
+            yield self.load(instance, guards.attribute, "__dict__")
+        for kind in type(instance).__mro__:
+            for name, static in vars(kind).items():
+                if type(static) is MemberDescriptorType:
+                    yield self.load(instance, guards.attribute, name)
+
+    def leaves(self, values: Iterable[Any], seen: dict[int, Any] | None = None) -> list[Any]:
+        """What the values hold, through containers, iterators and bound methods, all guarded."""
+        leaves, pending, seen = [], [*values], {} if seen is None else seen
+        while pending:
+            if is_plain(value := pending.pop()) or value is MISSING or id(value) in seen:
+                continue
+            seen[id(value)] = value
+            if type(value) is Unknown:
+                pending += value.sources
+            elif isinstance(value, CONTAINERS):
+                pending += self.guards.contents(value)
+            elif type(value) is slice:
+                pending += value.start, value.stop, value.step
+            elif type(value) is MethodType or isinstance(value, partial):
+                function, arguments, options = self.unwrapped(value, [], {})
+                pending += [function, *arguments, *options.values()]
+            elif type(value) is BuiltinFunctionType:
+                pending.append(self.load(value, guards.attribute, "__self__"))
+            elif _is_adapter(value) and not self.guards.is_outside(value):
+                pending += gc.get_referents(value)
+            else:
+                leaves.append(value)
+                if type(value) is FunctionType:
+                    self.meet(value)
+        return leaves
+
+
+def _in_classes(holder: Any, name: str) -> tuple[type | None, Any]:
+    """The class from which it would inherit an attribute, and what that class has there."""
+    classes: Sequence[type] = holder.__mro__ if isinstance(holder, type) else type(holder).__mro__
+    if type(holder) is super:
+        parts: Any = holder
+        classes = parts.__self_class__.__mro__
+        classes = classes[classes.index(parts.__thisclass__) + 1 :]
+    return next(
+        ((each, vars(each)[name]) for each in classes if name in vars(each)), (None, MISSING)
+    )
+
+
+def _static(kind: type, name: str) -> Any:
+    return vars(kind).get(name, MISSING)
+
+
+def _runs_python(holder: Any, name: str, static: Any) -> bool:
+    """Whether reading the attribute may have effects, so that only the function itself may."""
+    kind, descriptor = type(holder), type(static)
+    if type(kind.__getattribute__) is FunctionType or isinstance(static, property):
+        return True
+    if name in getattr(holder, "__dict__", ()) and not isinstance(holder, type):
+        return False
+    if static is MISSING:
+        return hasattr(holder if isinstance(holder, ModuleType) else kind, "__getattr__")
+    is_python = type(getattr(descriptor, "__get__", None)) is FunctionType
+    return is_python and kinds.author_of(descriptor.__module__) is not Author.KERNPORT
+
+
+def _is_adapter(value: Any) -> bool:
+    """An iterator or a view of a dict, as built in. A generator's code is followed instead."""
+    kind = type(value)
+    is_built_in = kind.__module__ in ("builtins", "itertools") and kind is not GeneratorType
+    return is_built_in and hasattr(kind, "__iter__") and not kinds.is_array_like(value)
+
+
+def _is_jitted(function: Any) -> bool:
+    is_ours = kinds.author_of(type(function).__module__) is Author.KERNPORT
+    return is_ours and hasattr(function, "__wrapped__")
+
+
+def _as_tuple(key: Any) -> tuple[Any, ...]:
+    return key if type(key) is tuple else (key,)
