@@ -25,7 +25,7 @@ _SPECIAL = ["<unk>", "<s>", "</s>"]
 _ADDED = [
     *["<|im_start|>", "<|im_end|>", "<|im_end|>\n", "<think>", "[INST]", "<Tool>", "<e\u0301>"],
     *["the", "ab", "abc", "b", "12", "  ", "    ", "\n\n", "\t", " x", "x ", "a b", "你", "é"],
-    *["<é>", SPACE * 2, f"{SPACE}<PRE>", "<\uff5cend\u2581of\u2581sentence\uff5c>"],
+    *["<é>", "x</w>", SPACE * 2, f"{SPACE}<PRE>", "<\uff5cend\u2581of\u2581sentence\uff5c>"],
 ]
 _SPACES = [*[" "] * 9, "  ", "   ", "\n", "\n\n", "\r\n", "\t", "\xa0", "\u3000", "\x1c", SPACE]
 _WORDS = [
@@ -52,7 +52,7 @@ def random_engine(rng):
         steps = [rng.choice(_normalizers()), engine.normalizer]
         engine.normalizer = normalizers.Sequence([each for each in steps if each is not None])
     if rng.random() < 0.1:
-        engine.decoder = rng.choice([None, decoders.WordPiece("t"), decoders.BPEDecoder(".")])
+        engine.decoder = rng.choice([None, decoders.WordPiece("t"), decoders.BPEDecoder()])
     add_random_tokens(rng, engine, _SPECIAL)
     framing = rng.choice(["<s> $A", "<s> $A", "$A </s>", "<s> $A </s>", "<s> <unk> $A"])
     special = [(token, engine.token_to_id(token)) for token in _SPECIAL]
@@ -70,11 +70,14 @@ def random_engine(rng):
 
 
 def add_random_tokens(rng, engine, special):
-    share = rng.choice([0, 0.2, 0.5])
+    share, spellings = rng.choice([0, 0.2, 0.5]), {""}
+    normalize = engine.normalizer.normalize_str if engine.normalizer else str
     for token in [*special, *rng.sample(_ADDED, rng.randrange(6))]:
         flags = {flag: rng.random() < share for flag in FLAGS}
-        if engine.normalizer and not engine.normalizer.normalize_str(token):
-            flags["normalized"] = False  # or the library takes all the memory there is
+        # The library never ends on an empty spelling, and picks by chance between equal ones.
+        if (spelling := normalize(token)) in spellings:
+            flags["normalized"] = False
+        spellings.add(spelling)
         is_special = token in special or (len(token) > 4 and rng.random() < 0.6)
         engine.add_tokens([AddedToken(token, special=is_special, **flags)])
 
