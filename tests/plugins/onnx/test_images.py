@@ -77,6 +77,7 @@ def test_a_window_may_be_wider_than_its_input(stride, wanted):
     ("node", "message"),
     [
         ("AveragePool<kernel_shape = [5, 5]>(x)", "spans 5 does not fit in 2"),
+        ("Conv(x, w)", r"does not fit in \(2, 3\)"),
         ("Conv<kernel_shape = [1, 1]>(x, w)", r"its filters are \[5, 5\]"),
         ("MaxPool<kernel_shape = [1]>(x)", "its window has 1 axes"),
         ("MaxPool<kernel_shape = [1, 1], strides = [0, 1]>(x)", "must be positive"),

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pytest
-import torch
-from torch import nn
-from torch.nn import functional as f
 
 from kernport_onnx import InferenceSession
+
+torch = pytest.importorskip("torch")
+nn, f = torch.nn, torch.nn.functional
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 

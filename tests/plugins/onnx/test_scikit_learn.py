@@ -2,6 +2,9 @@
 
 import numpy as np
 import pytest
+
+pytest.importorskip("skl2onnx")
+
 from skl2onnx import to_onnx
 from skl2onnx.common import data_types
 from sklearn import (

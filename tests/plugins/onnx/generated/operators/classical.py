@@ -1,20 +1,34 @@
 """The domain `ai.onnx.ml`, but for its trees."""
 
 from dataclasses import replace
+from statistics import NormalDist
 
 import numpy as np
-from scipy import special
 
 from tests.plugins.onnx.generated import by_onnxruntime, departs, generates
 from tests.plugins.onnx.generated.comparison import _wanted as judged
 from tests.plugins.onnx.generated.drawing import WORDS
 
+
+def _shares(x, counted=True):
+    powers = np.exp(x.astype(float) - x.max(1, keepdims=True)) * counted
+    return np.where(counted, powers / powers.sum(1, keepdims=True), 0)
+
+
+def _probit(x):
+    """By bisection of the normal distribution."""
+    y = np.zeros(x.shape)
+    for step in 0.5 ** np.arange(-3, 40):
+        y += step * np.sign(x - np.vectorize(NormalDist().cdf, [float])(y))
+    return np.select([x == 0, x == 1, (x > 0) & (x < 1)], [-np.inf, np.inf, y], np.nan)
+
+
 TRANSFORMS = {
     "NONE": lambda x: x,
-    "SOFTMAX": lambda x: special.softmax(x, 1),
-    "LOGISTIC": special.expit,
-    "SOFTMAX_ZERO": lambda x: np.where(x == 0, 0, special.softmax(np.where(x == 0, -np.inf, x), 1)),
-    "PROBIT": special.ndtri,
+    "SOFTMAX": _shares,
+    "LOGISTIC": lambda x: 1 / (1 + np.exp(-x)),
+    "SOFTMAX_ZERO": lambda x: _shares(x, x != 0),
+    "PROBIT": _probit,
 }
 
 

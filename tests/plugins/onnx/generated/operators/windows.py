@@ -205,7 +205,10 @@ def pool(draw):
     rank, is_max = draw.choice([1, 2, 2, 3]), draw.operator == "MaxPool"
     size, attributes = window(draw, rank)
     attributes |= {
-        "MaxPool": {"storage_order": draw.flag(), "outputs": 1 + (draw.chance() * draw.opset >= 8)},
+        "MaxPool": {
+            "storage_order": draw.flag(),
+            "outputs": 1 + (draw.chance() and draw.opset >= 8),
+        },
         "AveragePool": {"count_include_pad": draw.flag()},
         "LpPool": {"p": draw.choice([None, 1, 2, 3])},
     }[draw.operator]
