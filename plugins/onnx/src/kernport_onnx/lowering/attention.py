@@ -47,7 +47,7 @@ def attention(
     total = k.shape[2]
     if mask is not None:
         decline_if(not (is_float(mask.dtype) or mask.dtype == bool))
-        if mask.shape[-1] < total:
+        if mask.shape[-1] < total and (node.version >= 24 or mask.shape[-1] != 1):
             mask = padded(mask, mask.ndim - 1, 0, total - mask.shape[-1], _hidden(mask))
 
     # Without lengths, ONNX aligns the first query with the first new key. kernport always aligns
