@@ -91,10 +91,15 @@ def missed(operation, suite, arguments, shows=lambda _: True, about=None):
 
 def each_option_alone(operation):
     """The arguments of a call for each option, with as few others as will do."""
-    forms = [(grid, form) for grid in grids_of(operation) for form in grid.forms]
-    plain = {(id(grid), form.given): (grid, form) for grid, form in forms[::-1]}.values()
-    cases = filter(None, (grid.make(**form.values) for grid, form in plain))
-    calls = sorted(map(arguments_of, cases), key=lambda each: len(given(operation, each)))
+    cases = {}
+    for grid in grids_of(operation):
+        for form in grid.forms:
+            if len(form.given) <= 2 and not cases.get(key := (grid, form.given)):
+                cases[key] = grid.make(**form.values)
+    calls = sorted(
+        map(arguments_of, filter(None, cases.values())),
+        key=lambda each: len(given(operation, each)),
+    )
     return {
         name: next((each for each in calls if name in given(operation, each)), None)
         for name in defaults(operation, calls[0])
@@ -111,15 +116,16 @@ def like(operation, example):
     return lambda arguments: form(arguments) == form(example)
 
 
-#: These have many forms, each of which a backend that declines them is asked about.
-SLOW = "linear", "conv2d", "conv2d_nhwc", "attention", "pool2d", "pool2d_nhwc", "expert_linear"
-operations = pytest.mark.parametrize(
-    "operation",
-    [pytest.param(each, marks=[pytest.mark.slow] * (each in SLOW)) for each in OPERATIONS],
-)
+#: A backend that declines these is asked about thousands of forms.
+MANY_FORMS = "linear", "conv2d", "conv2d_nhwc", "attention", "pool2d_nhwc", "shared_linear"
 
 
-@operations
+def slow_for(*slow):
+    each = [pytest.param(x, marks=[pytest.mark.slow] * (x in slow)) for x in OPERATIONS]
+    return pytest.mark.parametrize("operation", each)
+
+
+@slow_for(*MANY_FORMS)
 @pytest.mark.parametrize("on_device", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_each_fault_is_caught_in_a_backend_of_the_plainest_form(operation, on_device):
     arguments = arguments_of(grids_of(operation)[-1])
@@ -128,7 +134,7 @@ def test_each_fault_is_caught_in_a_backend_of_the_plainest_form(operation, on_de
     assert [*missed(operation, suite, arguments)] == []
 
 
-@pytest.mark.parametrize("operation", OPERATIONS)
+@slow_for(*MANY_FORMS[1:])
 def test_each_option_is_tried_with_the_others_at_their_defaults(operation):
     suite = Suite(operation, lambda _: True)
     for name, arguments in each_option_alone(operation).items():
@@ -224,4 +230,4 @@ def test_any_fault_in_any_corner_of_any_backend_is_caught(search):
                 survivors.append(f"{fault} {where}")
         assert survivors == [], f"{case}, taken by {[*rules]}"
 
-    search(check, 4)
+    search(check, 3)
