@@ -158,6 +158,10 @@ BY_NUMPY = [
     "sum(x * each for each in v)",
     "sum(x * a * b for a, b in zip(v, w))",
     "x * sum(row for row in w)",
+    "sum(x * a * d for a, _, _, d in w)",
+    "sum(x * a * d for a, _, _, d in [v, v])",
+    "sum(x * each for each in [w, v][round(0.9)])",
+    "(lambda rows: x * rows)([v, w][round(0.9)][[0, 1]])",
     "x * np.stack([v, v])[0]",
     "x * v.tolist()[0]",
     "x * v.flat[0]",
@@ -205,6 +209,7 @@ BY_REFERENCE = [
     "kp.concat([x * a + b for a, b in zip(w, [v] * 4)])",
     "kp.linear(x, w, bias=v) + np.where(x > 2, v, x) + np.zeros_like(v)",
     "kp.linear(x, **{'w': w})",
+    "sum(x @ named[f'w{i}'] + named['v' + str(i)] + w[-i, :] + named['v%d' % i] for i in [1])",
     "cond(kp.max(x) > 0, lambda: v, lambda: x)",
     "host_call(np.add, x, v, returns=((4,), np.float32))",
     "host_call(lambda x: x + v * 2, x)",
@@ -214,7 +219,9 @@ BY_REFERENCE = [
 
 @pytest.mark.parametrize("formula", BY_REFERENCE)
 def test_an_array_that_only_the_graph_reads_needs_no_new_trace(formula):
-    source = f"traces = []\ndef f(x):\n traces.append(1)\n return {formula}"
+    source = (
+        f"traces, named = [], dict(w1=w, v1=v)\ndef f(x):\n traces.append(1)\n return {formula}"
+    )
     fast = agree(source, "v *= -2; w *= -2")
     assert fast.__wrapped__.__closure__[0].cell_contents["traces"] == [1]
 

@@ -51,6 +51,8 @@ def check(seed):
             for pair in zip(state_of(ours, given), state_of(theirs, mirrored), strict=True):
                 assert_same(*pair)
         except Exception as fault:
+            if "out of bounds for" in str(fault) and "np.where" in "".join(lines):
+                break  # NumPy wraps such a number without a word.
             fault.add_note(
                 programs.source(lines) + str([x.dtype.name for x in state_of(ours, given)])
             )

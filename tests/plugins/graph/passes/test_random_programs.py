@@ -144,13 +144,11 @@ def check(seed, varying):
 
 
 @pytest.mark.parametrize("varying", [None, {"xs": {0: "rows"}}], ids=["fixed", "symbolic"])
-def test_optimized_programs_give_what_direct_calls_give(varying):
+def test_optimized_programs_give_what_direct_calls_give(search, varying):
     with kp.using("fallback"):
-        for seed in range(80):
-            check(seed, varying)
+        search(lambda seed: check(seed, varying), 80)
 
 
 @pytest.mark.slow
-def test_so_do_they_with_compiled_kernels():
-    for seed in range(1000, 1100):
-        check(seed, None)
+def test_so_do_they_with_compiled_kernels(search):
+    search(lambda seed: check(1000 + seed, None), 100)

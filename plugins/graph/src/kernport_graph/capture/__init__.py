@@ -8,5 +8,5 @@ The function itself sees its own objects, untouched.
 - `reads` and `calls` say what an instruction depends on, by the `kinds` of its operands.
 - `guards` and `arrays` note that, and check it before each replay.
 
-What cannot be followed counts as reading all that it is given. That costs time, and never truth.
+Code that cannot be followed counts as reading all that it is given.
 """

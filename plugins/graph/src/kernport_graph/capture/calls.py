@@ -47,6 +47,9 @@ def call(reads: Reads, function: Any, arguments: list[Any], options: Mapping[str
         return FOLLOWED
     if isinstance(function, type) and (author is Author.USER or function in _ARRANGING):
         return reads.arrange(operands) if function is not partial else Unknown((*operands,))
+    if _is_on_plain_values(function, operands):
+        with suppress(Exception):
+            return function(*arguments, **options)
     if kinds.only_reports(function):
         return None
     if kinds.asks_the_world(function):
@@ -147,6 +150,14 @@ def _opaque(reads: Reads, operands: Sequence[Any]) -> Later:
         return Unknown(tuple(x for x in returned if type(x) is Tensor))
 
     return Later(result)
+
+
+def _is_on_plain_values(function: Any, operands: Sequence[Any]) -> bool:
+    """Such as make an index or a key."""
+    is_pure = isinstance(getattr(function, "__self__", None), str) or any(
+        function is each for each in (str, int, min, max, abs)
+    )
+    return is_pure and all(map(kinds.is_plain, operands))
 
 
 def _is_array_method(function: Any) -> bool:

@@ -25,7 +25,7 @@ _NEW_FUNCTION = object()
 #: These look into no operand. Names are matched by their beginnings, here and below.
 _IDLE = (
     *("NOP", "RESUME", "PRECALL", "NOT_TAKEN", "JUMP_FORWARD", "JUMP_BACKWARD", "RETURN_"),
-    *("STORE_FAST", "DELETE_FAST", "POP_TOP", "POP_ITER", "END_", "MAKE_CELL", "COPY_FREE_VARS"),
+    *("DELETE_FAST", "POP_TOP", "POP_ITER", "END_", "MAKE_CELL", "COPY_FREE_VARS"),
     *("YIELD_VALUE", "SEND", "RAISE_", "RERAISE", "PUSH_EXC_INFO", "POP_EXCEPT", "CHECK_E"),
     *("WITH_EXCEPT_START", "LOAD_CLOSURE", "LOAD_ASSERTION_ERROR"),
     "LOAD_BUILD_CLASS",
@@ -132,7 +132,7 @@ class _Shadow:
         self._reads.guards.add_root(frame.f_globals)
         self._read_defaults(frame)
         if frame.f_code.co_varnames[:1] == (".0",):  # A generator expression may have begun unseen.
-            self._reads.arrange([frame.f_locals[".0"]])
+            self._push(self._reads.arrange([frame.f_locals[".0"]]), 2)
 
     def __call__(self, frame: FrameType, event: str, value: Any) -> Any:
         try:
@@ -174,8 +174,8 @@ class _Shadow:
     def _step(self, frame: FrameType, instruction: Instruction) -> None:
         name, argument, symbol, _, effect, _ = instruction
         reads, stack = self._reads, self._stack
-        if "LOAD_FAST" in name:
-            self._load_locals(frame, instruction)
+        if "LOAD_FAST" in name or "STORE_FAST" in name:
+            self._access_locals(frame, instruction)
         elif name.startswith(_IDLE) or name.endswith("NONE"):
             pass
         elif name in ("BEFORE_WITH", "LOAD_SPECIAL"):
@@ -218,21 +218,22 @@ class _Shadow:
         elif name in _SUBJECTS:
             reads.match(stack[_SUBJECTS[name]])
         else:
-            self._push(reads.operate(symbol, self._pop(max(1 - effect, 0))))
+            self._push(reads.operate(symbol or name, self._pop(max(1 - effect, 0))))
 
-    def _load_locals(self, frame: FrameType, instruction: Instruction) -> None:
-        """After the instruction, which may store a variable and then load it."""
+    def _access_locals(self, frame: FrameType, instruction: Instruction) -> None:
+        """It may store two variables, load two, or do one of each. They are read afterwards."""
         names = instruction.argument
         names = names if type(names) is tuple else (names,)
-        if instruction.name.startswith("STORE"):
-            self._pop(1)
-            names = names[1:]
+        stored = self._pop(instruction.name.count("STORE"))[::-1]
 
-        def load(_: list[Any]) -> None:
+        def finish(_: list[Any]) -> None:
             variables = frame.f_locals
-            self._stack += [variables.get(name, Unknown()) for name in names]
+            for name, value in zip(names, stored, strict=False):
+                if type(value) is Unknown:
+                    self._reads.bind(value, variables.get(name))
+            self._stack += [variables.get(name, Unknown()) for name in names[len(stored) :]]
 
-        self._pending = Later(load), 0
+        self._pending = Later(finish), 0
 
     def _load(self, frame: FrameType, instruction: Instruction) -> None:
         name, argument, _, _, effect, counts = instruction

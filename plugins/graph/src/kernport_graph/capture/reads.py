@@ -32,7 +32,18 @@ from kernport_graph.capture.kinds import CONTAINERS, Author, Unknown, Unreplayab
 from kernport_graph.graph import Tensor
 from kernport_graph.sizes import Size
 
-_ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "//": operator.floordiv}
+#: Worked out here as well, for plain values, since indices and keys are made of them.
+_OPERATORS: dict[str, Callable[..., Any]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "//": operator.floordiv,
+    "%": operator.mod,
+    "[]": operator.getitem,
+    "UNARY_NEGATIVE": operator.neg,
+    "BUILD_STRING": lambda *parts: "".join(parts),
+    **dict.fromkeys(["FORMAT_VALUE", "FORMAT_SIMPLE", "FORMAT_WITH_SPEC", "with format"], format),
+}
 _BUILT_IN_ITEMS = dict.__getitem__, list.__getitem__, tuple.__getitem__
 
 
@@ -128,8 +139,8 @@ class Reads:
         if isinstance(holder, View):
             return self.hand_over([key])
         if type(holder) is Unknown:
-            self.use([key])
-            return Unknown((*holder.sources, *self.leaves([holder])))
+            self.use([holder, key])
+            return holder
         if isinstance(holder, np.ndarray) and kinds.is_basic(key):
             with suppress(Exception):
                 view = holder[key if ... in _as_tuple(key) else (*_as_tuple(key), ...)]
@@ -164,9 +175,9 @@ class Reads:
         """An operator, or anything else that may look into its operands but knows no class."""
         if any(isinstance(x, View) for x in operands):
             return self.hand_over(operands)
-        if symbol in _ARITHMETIC and all(type(x) is int for x in operands):
-            with suppress(ZeroDivisionError):
-                return _ARITHMETIC[symbol](*operands)
+        if symbol in _OPERATORS and all(map(is_plain, operands)):
+            with suppress(Exception):
+                return _OPERATORS[symbol](*operands)
         is_in_place = symbol.endswith("=") and symbol not in ("==", "!=", "<=", ">=")
         if is_in_place and isinstance(operands[0], np.ndarray):
             self.write(operands[0], operands[1:])
@@ -206,6 +217,11 @@ class Reads:
                 self.use([x] if self.guards.is_outside(x) else [], instances=False)
         self.leaves(operands)
         return Later(lambda returned: Unknown((*operands, *returned)))
+
+    def bind(self, unknown: Unknown, value: Any) -> None:
+        """A variable shows what an unknown value was. NumPy's scalars are copies of elements."""
+        if _holds_scalars(value):
+            self.use([unknown])
 
     def hand_over(self, operands: Sequence[Any]) -> Later:
         """A call of kernport's. What it does not put in the graph, it may have read."""
@@ -359,6 +375,11 @@ def _runs_python(holder: Any, name: str, static: Any) -> bool:
         return hasattr(holder if isinstance(holder, ModuleType) else kind, "__getattr__")
     is_python = type(getattr(descriptor, "__get__", None)) is FunctionType
     return is_python and kinds.author_of(descriptor.__module__) is not Author.KERNPORT
+
+
+def _holds_scalars(value: Any) -> bool:
+    is_nested = type(value) in (list, tuple)
+    return any(map(_holds_scalars, value)) if is_nested else isinstance(value, np.generic)
 
 
 def _is_adapter(value: Any) -> bool:
