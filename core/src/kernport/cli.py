@@ -1,5 +1,6 @@
 """The `kernport` program. Plugins add commands through the `kernport_commands` hook."""
 
+import io
 import json
 import sys
 from collections import Counter
@@ -112,6 +113,9 @@ def _check_command(offer: object) -> click.Command:
 
 
 def main() -> None:
+    # On Windows a pipe gets a code page, which lacks most characters.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         for command in plugins.collect("kernport_commands", _check_command, program.commands):
             program.add_command(command)
