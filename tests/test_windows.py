@@ -29,7 +29,8 @@ AWKWARD = "Zoë's 模型 (1)"  # Neither Windows' code page nor its shell takes 
 def windows(*arguments, cwd=None, **variables):
     """What Python prints there, as bytes."""
     assert PYTHON.exists(), f"{PYTHON} is missing; `make test-slow` unpacks it"
-    wheels = python_path("plugins/onnx", "plugin-x86", "plugin-arm").replace(":", ";")
+    wheels = python_path("plugins/onnx", "plugin-x86", "plugin-arm").split(":")
+    wheels = ";".join(f"Z:{folder}" for folder in wheels)
     done = subprocess.run(
         [PYTHON, *map(str, arguments)],
         stdin=subprocess.DEVNULL,
