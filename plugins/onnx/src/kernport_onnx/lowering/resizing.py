@@ -110,7 +110,11 @@ def resize(
         return full(shape, 0, x.dtype)
     if x.size == 0:
         raise kp.ShapeError(f"an empty input cannot be resized to {[*map(int, shape)]}")
-    if sources is not _cropped and all(axis.old == axis.new for axis in stretches.values()):
+    # Whether a scale that changes no size moves pixels is unclear. This is onnxruntime's answer.
+    resized = {at: axis for at, axis in stretches.items() if axis.old != axis.new}
+    if sources is not _cropped and (antialias or not resized):
+        stretches = resized
+    if not stretches:
         return x
 
     y, outside = as_type(x, _precision(x.dtype)) if radius else x, np.asarray(False)

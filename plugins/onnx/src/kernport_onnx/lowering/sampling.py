@@ -91,8 +91,7 @@ def _taps(
     # An infinite place is as good as a distant one.
     t = Expression("where", Expression("equal", X, below), 0, X - below)
     if mode == "nearest":
-        nearest = Expression("rint", X if padding == "zeros" else inside(X))
-        return [tap(inside(nearest), t * 0 + 1)]
+        return [tap(inside(Expression("rint", X)), t * 0 + 1)]  # NaN stays NaN.
     if mode == "linear":
         return [tap(inside(below), 1 - t), tap(inside(below + 1), t)]
     a = -0.75

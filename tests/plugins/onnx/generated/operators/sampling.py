@@ -127,7 +127,41 @@ def nearest_on_a_boundary(node):
     return any(x and x % HALF == 0 for _, places in _exact_sources(node) for x in places)
 
 
-@departs("Resize", right=by_reference)
+def _scales(node):
+    return () if node["scales"] is None else node["scales"]
+
+
+@departs("Resize")
+def symmetric_boundary(node):
+    """Its offset has rounding errors, by which the middle pixel can miss a boundary."""
+    is_symmetric = node["coordinate_transformation_mode"] == "half_pixel_symmetric"
+    return (
+        is_symmetric and node["mode"] in (None, "nearest") and any(x % 0.25 for x in _scales(node))
+    )
+
+
+@departs("Resize")
+def cubic_with_channels_last(node):
+    """Only in this layout does it pass over an axis whose scale leaves its size as it is."""
+    x, scales = node["X"], dict(zip(_axes(node), _scales(node), strict=False))
+    is_idle = any(s != 1 and int(s * x.shape[at]) == x.shape[at] for at, s in scales.items())
+    return node["mode"] == "cubic" and x.ndim == 4 and scales.get(1, 1) != 1 and is_idle
+
+
+def _by_reference(node):
+    """Unless that mistakes the size, as it does for 0.7 of 10."""
+    results, peer = by_reference(node), _by_peer(node)
+    return results if peer and results[0].shape == peer[0].shape else None
+
+
+@departs("Resize", right=_by_reference)
+def excluded_beyond_a_crop(node):
+    """Its weights become NaN where the whole filter lies outside."""
+    is_crop = node["coordinate_transformation_mode"] == "tf_crop_and_resize"
+    return is_crop and node["exclude_outside"] and node["X"].size and _by_peer(node)
+
+
+@departs("Resize", right=_by_reference)
 def crop_to_the_same_size(node):
     """It does not crop an axis that keeps its size."""
     if node["coordinate_transformation_mode"] != "tf_crop_and_resize":
