@@ -155,10 +155,12 @@ def _by_reference(node):
 
 
 @departs("Resize", right=_by_reference)
-def excluded_beyond_a_crop(node):
-    """Its weights become NaN where the whole filter lies outside."""
+def cubic_crop_with_channels_last(node):
+    """In this layout alone, it puts the extrapolation value in the wrong places."""
     is_crop = node["coordinate_transformation_mode"] == "tf_crop_and_resize"
-    return is_crop and node["exclude_outside"] and node["X"].size and _by_peer(node)
+    if not (is_crop and node["mode"] == "cubic" and node["X"].ndim == 4 and node["X"].size):
+        return False
+    return (results := _by_peer(node)) and results[0].shape[1] != node["X"].shape[1]
 
 
 @departs("Resize", right=_by_reference)
