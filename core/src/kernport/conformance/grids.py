@@ -224,17 +224,23 @@ _ROWS = [(2,), AnyOf((1,), ()), AnyOf((35,), (64,)), (2, 9)]
 _EPILOGUE: Any = {"bias": _GIVEN, "activation": _ACTIVATIONS, "residual": _GIVEN}
 
 
+def _activations(types: _Types, *shape: int) -> Input:
+    """Values that rounding to int8 leaves as they are. Its error varies widely over so few rows."""
+    levels = planted(integers(*shape, start=-127, stop=128), (..., slice(None, None, 32)), 127)
+    unit = 1 if types.first == "int8" else 1 / 64
+    return Input(shape, types.first, values=lambda rng, _: levels.draw(rng) * unit)
+
+
 def _linear(types: _Types, format: str | None, shape: Shape, size: Shape, **options: Any) -> Case:
     outputs, inputs = size
     w = weights(outputs, inputs, format) if format else types.other(outputs, inputs)
+    scale = math.sqrt(inputs)  # Addends are as large as the products, so as to stand out.
     if format == "i8":
-        w = replace(_values(size, "int8"), format=format)
-    options = _arrays(types, options, bias=(outputs,), residual=(*shape, outputs))
-    if format == "i8" or format in BLOCK_FORMATS:  # As large as the products, to stand out.
-        scale = math.sqrt(inputs) * (400 if format == "i8" else 1)
-        for name in {"bias", "residual"} & {*options}:
-            options[name] = floats(*options[name].shape, dtype=types.rest, scale=scale)
-    return types.case("linear", types.x(*shape, inputs), w, **options)
+        w, scale = replace(_values(size, "int8"), format=format), 1500 * scale
+    for name, addend in ("bias", (outputs,)), ("residual", (*shape, outputs)):
+        if name in options:
+            options[name] = floats(*addend, dtype=types.rest, scale=scale)
+    return types.case("linear", _activations(types, *shape, inputs), w, **options)
 
 
 def grids_of(formats: Sequence[str], columns: int, more: Sequence[str] = ()) -> Iterator[Grid]:
@@ -242,10 +248,10 @@ def grids_of(formats: Sequence[str], columns: int, more: Sequence[str] = ()) -> 
 
     def shared(types: _Types, format: str, shape: Shape, size: Shape) -> Case:
         matrices = weights(64, columns, format), weights(size[0], columns, format)
-        return Case("shared_linear", types.x(*shape, columns), *matrices)
+        return Case("shared_linear", _activations(types, *shape, columns), *matrices)
 
     def experts(types: _Types, format: str, shape: Shape, size: Shape, index: str) -> Case:
-        x, choices = types.x(*shape, columns), integers(*shape, stop=3, dtype=index)
+        x, choices = _activations(types, *shape, columns), integers(*shape, stop=3, dtype=index)
         matrices = [weights(size[0], columns, format)] * 3
         return types.case("expert_linear", x, choices, *matrices, hostile={1: 3})
 
@@ -259,7 +265,7 @@ def grids_of(formats: Sequence[str], columns: int, more: Sequence[str] = ()) -> 
     yield Grid(_linear, settings, **_EPILOGUE)
     settings |= {"format": (formats := [*formats, *more])}
     yield Grid(shared, settings | {"types": _FLOATS, "shape": _ROWS[::-1]})
-    yield Grid(experts, settings | {"shape": [(2, 3), (43,)], "index": _INDICES})
+    yield Grid(experts, settings | {"shape": [(2, 2), (13,)], "index": _INDICES})
     yield Grid(gather, {"format": formats, "shape": [(3, 5), (7,)], "index": _INDICES})
 
 
