@@ -241,7 +241,11 @@ def _taken(index: slice, size: int) -> tuple[int, int, int]:
     first, last = (low, high) if step > 0 else (high, low)
     start, stop = place(start, first), place(stop, last)
     span = stop - start if step > 0 else start - stop
-    return (start, (span + abs(step) - 1) // abs(step), step) if span > 0 else (0, 0, step)
+    if span <= 0:
+        return 0, 0, 1
+    if abs(step) >= 1 << 31 and span <= abs(step):  # Times a stride, it might not fit 64 bits.
+        return start, 1, 1
+    return start, (span + abs(step) - 1) // abs(step), step
 
 
 def _unpack(arguments: Sequence[Any]) -> Shape:

@@ -5,7 +5,7 @@ import random
 import sys
 import time
 import weakref
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from dataclasses import dataclass, field
 from textwrap import dedent
 from types import SimpleNamespace
@@ -21,9 +21,10 @@ from tests.plugins.graph.test_jit import counted
 
 X = np.arange(1, 5, dtype=np.float32)
 IMPORTS = """
-import itertools, logging, random
-from collections import UserDict, defaultdict, namedtuple
-from functools import cached_property, lru_cache, partial, reduce
+import enum, heapq, itertools, logging, operator, os, random
+from collections import UserDict, defaultdict, deque, namedtuple
+from functools import cached_property, lru_cache, partial, reduce, singledispatch
+from contextlib import contextmanager
 from types import ModuleType, SimpleNamespace
 import numpy as np, kernport as kp
 from kernport_graph import as_tensor, cond, host_call, jit, while_loop
@@ -70,6 +71,13 @@ m = Layer(w)
 """
 
 ASSIGNED = [
+    ("s = lru_cache(lambda: SimpleNamespace(k=2))\nf = lambda x: x * s().k", "s().k += 1"),
+    ("k = 2\ns = lru_cache(lambda: k)\nf = lambda x: x * s()", "k += 1; s.cache_clear()"),
+    ("s = lru_cache(lambda: kp.exp(v))\nf = lambda x: x * s()", "s()[0] += 1"),
+    ("class D(dict): __getattr__ = dict.get\nd = D(k=2)\nf = lambda x: x * d.k", "d['k'] += 1"),
+    ("K = enum.Enum('K', 'A')\nd = {K.A: 2}\nf = lambda x: x * d[K.A]", "d[K.A] += 1"),
+    (LAYER + "ms = [m, m]\nf = lambda x: x * ms[round(0.9)].shift", "Layer.shift += 1"),
+    (LAYER + "f = lambda x: x * m.double", "Layer.double = property(lambda self: 7)"),
     ("k = 2\nf = lambda x: x * k", "k += 1"),
     ("k = 0.0\nf = lambda x: np.copysign(x, k)", "k = -k"),
     ("f = lambda x: x @ w", "w = w * 2"),
@@ -140,6 +148,7 @@ def test_what_is_assigned_anew_is_seen(source, change):
 
 
 BY_NUMPY = [
+    "x * w[[1], 2]",
     "x * v[0]",
     "x * w[1, 2]",
     "x * float(v[1])",
@@ -202,6 +211,7 @@ def test_so_is_any_view_of_memory_that_can_change(source, formula):
 
 
 BY_REFERENCE = [
+    "x + w[: len(x), :4] + [w, w][1:][0] + w.astype(np.float32, copy=False)",
     "x @ w + v",
     "w.T[1:].reshape(3, 1, 4) * x + w[0] + v[None, :][0]",
     "x * np.broadcast_to(np.asarray(v), w.shape) * len(w) * w.shape[0]",
@@ -242,6 +252,26 @@ def test_a_local_array_starts_afresh(body):
 
 
 UNREPLAYABLE = [
+    "def f(x): y = x * v; np.multiply(v, 0.5, v); return y",
+    "def f(x): y = x * v; np.add.at(v, [0], 1); return y",
+    "def f(x): t = np.zeros(4, 'f'); a = x * t; t[0] = 1; b = x * t; t[0] = 0; return a + b",
+    "s = [*range(9)]\nf = lambda x: x * heapq.heappop(s)",
+    "s = [0]\ndef f(x): s[0] += 1; return x * sum(s)",
+    "s = SimpleNamespace(n=0)\ndef f(x): s.n += 1; return x * vars(s)['n']",
+    "s = deque([1, 2], 2)\ndef f(x): s.append(5); return x * s[0]",
+    "s = defaultdict(list)\ndef f(x): s[0].append(x * 2); return s[0][0]",
+    "s = UserDict(h=v)\ndef f(x): s['h'] = s['h'] + x; return s['h']",
+    "s = SimpleNamespace(n=0, h=v)\n"
+    "def f(x):\n try: s.h = s.h + x\n finally: s.n += 1\n return s.h * s.n",
+    "s = []\n@contextmanager\ndef scope():\n s.append(1)\n try: yield\n finally: s.pop()\n"
+    "def f(x):\n with scope(): return x * os.path.exists('.')",
+    "def f(x):\n for k in 1, 2, 3: x = host_call(lambda y: y * k, x)\n return x",
+    "def f(x):\n t = np.ones(4, 'f')\n"
+    " cond(x[0] > 2, lambda: t.fill(2) or x, lambda: x)\n return x * t",
+    "def f(x):\n try: return x * float(x[0])\n except Exception: return x",
+    "f = lambda x: x + isinstance(x, np.ndarray | list) + hasattr(x, 'tolist')",
+    "f = lambda x: x + np.isscalar(x[0])",
+    "g = singledispatch(lambda x: x)\ng.register(np.ndarray, kp.neg)\nf = lambda x: g(x)",
     "def f(x): t = np.zeros(4, np.float32); kp.add(t, x, out=t); return t * 2",
     "def f(x): t = np.zeros(4, np.float32); u = t[:2]; t += x; return u * 2",
     "def f(x): t = np.zeros(4, np.float32); a = x + t; t[0] = 1; return a + t",
@@ -345,6 +375,27 @@ def test_a_container_that_is_passed_in_may_be_changed():
     for _ in range(3):
         step(state, history)
     assert [each[0] for each in history] == [2, 3, 4]
+
+
+def test_a_subclass_of_a_container_arrives_as_it_is():
+    fast = jit(lambda table: table["x"] + table["missing"])
+    assert (fast(defaultdict(lambda: 2, x=X)) == X + 2).all()
+
+
+def test_a_part_of_a_captured_array_is_updated_in_the_graph():
+    source = "def f(x): w[0] += x; return x"
+    assert agree(source).graph(X).calls
+
+
+@pytest.mark.slow
+def test_pytorch_s_tensors_and_generators_are_state_too():
+    source = "import torch\ntorch.manual_seed(0)\nt = torch.from_numpy(w)\n"
+    assert agree(source + "f = lambda x: kp.linear(x, t)", "t *= 2").graph(X).calls
+    agree(source + "f = lambda x: kp.linear(x, t)", "t.data = t * 2")
+    parameter = "p = torch.nn.Parameter(t)\nf = lambda x: x @ p.detach().numpy() * p.shape[0]"
+    agree(source + parameter, "w *= 2")
+    noisy = jit(script(source + "f = lambda x: x + torch.rand(4).numpy()")["f"])
+    assert (noisy(X) != noisy(X)).all()
 
 
 def test_a_device_follows_the_captured_arrays_of_the_host():

@@ -65,8 +65,8 @@ class JitFunction(Generic[P, R]):
     def __call__(self, *arguments: P.args, **options: P.kwargs) -> R:
         if intercepted():
             return self._function(*arguments, **options)
-        given = self._look_up((arguments, options))
         try:
+            given = self._look_up((arguments, options))
             variant, outputs, sizes = self._replay(given) or self._trace_and_run(given)
         except (Misfit, Unreplayable):
             pass  # The former if a host function or a rounding has not repeated what the trace saw.
@@ -167,8 +167,8 @@ class JitFunction(Generic[P, R]):
         return run
 
     def _fitting(self, tree: Any, runs: bool = True) -> tuple[Variant, list[kp.Array], Values]:
-        given = self._look_up(tree)
         try:
+            given = self._look_up(tree)
             arrays = [*map(_traceable, given.arrays)]
             for variant, capture, _ in given.traces.all:
                 sizes = variant.fit(arrays, Values())

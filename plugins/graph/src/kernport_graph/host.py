@@ -71,6 +71,9 @@ def host_call(
         tracer.check(arrays)
         with intercepting(None):
             results = node.run([*map(frame.value, arrays)], frame.sizes)
+    if tracer.arrays:
+        tracer.arrays.defer(function)
+    if returns is None:
         return trees.rebuild(node.result, iter(tracer.add_open(name, node, arrays, results)))
     pairs = returns if isinstance(returns, list) else [returns]
     out: list[Tensor] = [tracer.new(tuple(shape), np.dtype(dtype)) for shape, dtype in pairs]

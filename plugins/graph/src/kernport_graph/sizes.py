@@ -254,8 +254,8 @@ class Size(Symbolic):
     def __reduce_ex__(self, _: Any) -> tuple[Any, ...]:
         return int, (int(self),)
 
-    @property
-    def __class__(self) -> type:  # type: ignore[override]
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
         """So that `isinstance` takes it for what it stands for."""
         return int
 

@@ -2,6 +2,7 @@
 
 import weakref
 from abc import ABC, abstractmethod
+from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import fields, is_dataclass
 from typing import Any, Self
@@ -9,10 +10,11 @@ from typing import Any, Self
 import numpy as np
 
 from kernport.views import View
+from kernport_graph.capture.kinds import Unreplayable
 from kernport_graph.sizes import Size, Values
 
 _ARRAY, _RECORD, _WEAK = object(), object(), object()
-_ARRAY_TYPES, _SEQUENCE_TYPES = (np.ndarray, View), (tuple, list)
+_ARRAY_TYPES, _MAPPING_TYPES = (np.ndarray, View), (dict, OrderedDict)
 _EXACT_TYPES = frozenset({type(None), bool, int, str, Size})
 
 
@@ -37,10 +39,12 @@ def flatten(tree: Any, arrays: list[Any], objects: list[Any] | None = None) -> A
         arrays.append(tree)
         return _ARRAY
     kind = type(tree)
-    if isinstance(tree, _SEQUENCE_TYPES):
+    if _is_sequence(kind):
         return kind, tuple([flatten(branch, arrays, objects) for branch in tree])
-    if isinstance(tree, dict):
-        return kind, (tuple(tree), flatten([*tree.values()], arrays, objects))
+    if kind in _MAPPING_TYPES:
+        if not tree:  # As a call's keywords mostly are.
+            return kind, ()
+        return kind, (flatten([*tree], [], objects), flatten([*tree.values()], arrays, objects))
     if kind in _EXACT_TYPES:
         return kind, (tree,)
     if isinstance(tree, float | complex | np.inexact):
@@ -51,6 +55,8 @@ def flatten(tree: Any, arrays: list[Any], objects: list[Any] | None = None) -> A
     if _is_record(tree):
         return _RECORD, (kind, flatten(_attributes(tree), arrays, objects))
     if objects is not None:
+        if isinstance(tree, dict | list | tuple):
+            raise Unreplayable(f"it is given a {kind.__name__}")
         objects.append(tree)
         if is_held_weakly(tree):
             return _WEAK, weakref.ref(tree)
@@ -66,19 +72,19 @@ def rebuild(structure: Any, arrays: Iterator[Any], sizes: Values | None = None) 
         return _record(contents[0], rebuild(contents[1], arrays, sizes))
     if kind is _WEAK:
         return contents()
-    if issubclass(kind, _SEQUENCE_TYPES):
-        return _sequence(kind, [rebuild(branch, arrays, sizes) for branch in contents])
-    if issubclass(kind, dict):
-        return _mapping(kind, zip(contents[0], rebuild(contents[1], arrays, sizes), strict=True))
     if kind is Packed:
         return contents.unpack(next(arrays))
+    if _is_sequence(kind):
+        return _sequence(kind, [rebuild(branch, arrays, sizes) for branch in contents])
+    if kind in _MAPPING_TYPES:
+        return kind(zip(*(rebuild(part, arrays, sizes) for part in contents), strict=True))
     return sizes.of(contents[0]) if kind is Size and sizes is not None else contents[0]
 
 
 def map_leaves(function: Any, tree: Any) -> Any:
-    if isinstance(tree, dict):
-        return _mapping(type(tree), ((key, map_leaves(function, x)) for key, x in tree.items()))
-    if isinstance(tree, _SEQUENCE_TYPES):
+    if type(tree) in _MAPPING_TYPES:
+        return type(tree)((key, map_leaves(function, branch)) for key, branch in tree.items())
+    if _is_sequence(type(tree)):
         return _sequence(type(tree), [map_leaves(function, branch) for branch in tree])
     if _is_record(tree):
         return _record(type(tree), map_leaves(function, _attributes(tree)))
@@ -95,11 +101,9 @@ def _sequence(kind: Any, branches: list[Any]) -> Any:
     return getattr(kind, "_make", kind)(branches)
 
 
-def _mapping(kind: Any, items: Iterator[tuple[Any, Any]]) -> Any:
-    mapping = kind.__new__(kind)
-    for key, value in items:
-        mapping[key] = value
-    return mapping
+def _is_sequence(kind: type) -> bool:
+    """Of the subclasses, only a named tuple can be made anew from its items."""
+    return kind is tuple or kind is list or (issubclass(kind, tuple) and hasattr(kind, "_make"))
 
 
 def _is_record(tree: Any) -> bool:

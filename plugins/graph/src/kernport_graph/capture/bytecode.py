@@ -20,6 +20,8 @@ class Instruction(NamedTuple):
     effect: int
     #: Whether the value that it loads only has a constant added to it, as in `calls += 1`.
     counts: bool
+    #: Whether only an exception leads to it.
+    is_handler: bool
 
 
 @lru_cache(1024)
@@ -27,7 +29,9 @@ def instructions_of(code: CodeType) -> dict[int, Instruction]:
     """By offset. One with a long argument stands at its first prefix, where it is reported."""
     bytecode = dis.Bytecode(code)
     listing = [*bytecode]
-    depths = _depths(listing, getattr(bytecode, "exception_entries", ()))
+    usual = _depths(listing, [(0, 0)])
+    handlers = getattr(bytecode, "exception_entries", ())
+    depths = _depths(listing, [(x.target, x.depth + x.lasti + 1) for x in handlers]) | usual
     real = [each for each in listing if each.opname != "EXTENDED_ARG"]
     starts = [
         each.offset
@@ -42,16 +46,25 @@ def instructions_of(code: CodeType) -> dict[int, Instruction]:
             depths[start],
             _effect(each, jump=False),
             _counts(real[at + 1 : at + 3]),
+            start not in usual,
         )
         for at, (start, each) in enumerate(zip(starts, real, strict=True))
         if start in depths
     }
 
 
-def _depths(listing: list[dis.Instruction], handlers: Any) -> dict[int, int]:
+def assigns(code: CodeType, in_handlers: bool) -> bool:
+    """Whether it may assign to anything but its own variables."""
+    return any(
+        each.name.startswith("STORE_") and "FAST" not in each.name
+        for each in instructions_of(code).values()
+        if each.is_handler or not in_handlers
+    )
+
+
+def _depths(listing: list[dis.Instruction], pending: list[tuple[int, int]]) -> dict[int, int]:
+    """By offset, for all that can be reached from some offsets at given depths."""
     places = {each.offset: at for at, each in enumerate(listing)}
-    pending = [(each.target, each.depth + each.lasti + 1) for each in handlers]
-    pending.append((0, 0))
     depths: dict[int, int] = {}
     while pending:
         start, depth = pending.pop()

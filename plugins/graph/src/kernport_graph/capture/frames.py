@@ -7,14 +7,16 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from importlib.util import resolve_name
 from types import CodeType, FrameType, FunctionType
-from typing import Any
+from typing import Any, cast
 
+from kernport.errors import KernportError
+from kernport.views import View
 from kernport_graph.capture import guards, kinds
-from kernport_graph.capture.bytecode import Instruction, instructions_of
+from kernport_graph.capture.bytecode import Instruction, assigns, instructions_of
 from kernport_graph.capture.calls import call
 from kernport_graph.capture.guards import MISSING
 from kernport_graph.capture.kinds import Author, Unknown, Unreplayable
-from kernport_graph.capture.reads import FOLLOWED, Later, Reads
+from kernport_graph.capture.reads import FOLLOWED, Later, Reads, is_in_body
 from kernport_graph.tracing import current_tracer
 
 #: What the interpreter puts beside a function that is no method.
@@ -28,7 +30,6 @@ _IDLE = (
     *("DELETE_FAST", "POP_TOP", "POP_ITER", "END_", "MAKE_CELL", "COPY_FREE_VARS"),
     *("YIELD_VALUE", "SEND", "RAISE_", "RERAISE", "PUSH_EXC_INFO", "POP_EXCEPT", "CHECK_E"),
     *("WITH_EXCEPT_START", "LOAD_CLOSURE", "LOAD_ASSERTION_ERROR"),
-    "LOAD_BUILD_CLASS",
 )
 _EXTENDING = "LIST_APPEND", "LIST_EXTEND", "SET_ADD", "SET_UPDATE", "MAP_ADD", "DICT_"
 _ITERATING = "GET_ITER", "GET_YIELD_FROM_ITER", "UNPACK_", "LIST_TO_TUPLE", "CALL_INTRINSIC_1"
@@ -129,6 +130,8 @@ class _Shadow:
         #: The last instruction's unsettled results, and what has been returned to it.
         self._pending: tuple[Later, int] | None = None
         self._returned: list[Any] = []
+        self._has_misused = False
+        _check_cleanup(frame.f_code, in_handlers=True)
         self._reads.guards.add_root(frame.f_globals)
         self._read_defaults(frame)
         if frame.f_code.co_varnames[:1] == (".0",):  # A generator expression may have begun unseen.
@@ -138,11 +141,19 @@ class _Shadow:
         try:
             if event == "opcode" and (instruction := self._instructions.get(frame.f_lasti)):
                 self._settle()
+                if self._has_misused and (
+                    not instruction.is_handler or "RETURN" in instruction.name
+                ):
+                    raise Unreplayable("it handles an error that only a trace may have")
                 missing = instruction.depth - len(self._stack)
                 self._stack[instruction.depth :] = [Unknown()] * missing
                 self._step(frame, instruction)
             elif event == "return" and (caller := _nearest_shadow(frame.f_back)):
                 caller._returned.append(value)
+            elif event == "exception":
+                error = value[1]
+                is_lacking = isinstance(error, AttributeError) and isinstance(error.obj, View)
+                self._has_misused |= is_lacking or isinstance(error, KernportError)
         except Unreplayable as fault:
             self._watcher.fault = fault
             raise
@@ -172,14 +183,15 @@ class _Shadow:
         return popped
 
     def _step(self, frame: FrameType, instruction: Instruction) -> None:
-        name, argument, symbol, _, effect, _ = instruction
+        name, argument, symbol, _, effect, *_ = instruction
         reads, stack = self._reads, self._stack
         if "LOAD_FAST" in name or "STORE_FAST" in name:
             self._access_locals(frame, instruction)
         elif name.startswith(_IDLE) or name.endswith("NONE"):
             pass
         elif name in ("BEFORE_WITH", "LOAD_SPECIAL"):
-            self._pop(1)
+            if kinds.is_followed(leave := getattr(type(stack.pop()), "__exit__", None)):
+                _check_cleanup(cast(FunctionType, leave).__code__, in_handlers=False)
         elif name.startswith(("LOAD_", "IMPORT_")):
             self._load(frame, instruction)
         elif name.startswith(("STORE_", "DELETE_")):
@@ -213,6 +225,9 @@ class _Shadow:
             self._push(Unknown((*stack[-2:],)))
         elif name.startswith(_TESTING):
             reads.test(stack[-1] if "JUMP" in name else stack.pop())
+        elif name == "CONTAINS_OP":
+            if isinstance(later := reads.contains(*self._pop(2)), Later):
+                self._push(later)
         elif name == "IS_OP":
             reads.compare_identity(*self._pop(2))
         elif name in _SUBJECTS:
@@ -236,7 +251,7 @@ class _Shadow:
         self._pending = Later(finish), 0
 
     def _load(self, frame: FrameType, instruction: Instruction) -> None:
-        name, argument, _, _, effect, counts = instruction
+        name, argument, _, _, effect, counts, _ = instruction
         reads = self._reads
         match name:
             case "LOAD_CONST" | "LOAD_SMALL_INT":
@@ -265,8 +280,10 @@ class _Shadow:
                 self._push(Later(lambda _: sys.modules.get(wanted, Unknown())))
             case "IMPORT_FROM":
                 self._push(reads.attribute(self._stack[-1], argument))
+            case "LOAD_BUILD_CLASS":
+                raise Unreplayable("it defines a class")
             case _:
-                raise Unreplayable(f"this version of Python has {name}, which cannot be followed")
+                raise Unreplayable(f"its instruction {name} cannot be followed")
 
     def _store(self, frame: FrameType, instruction: Instruction) -> None:
         verb, _, kind = instruction.name.partition("_")
@@ -277,6 +294,8 @@ class _Shadow:
             case "GLOBAL":
                 reads.store(frame.f_globals, guards.item, argument, value)
             case "DEREF":
+                if argument in frame.f_code.co_freevars and is_in_body():
+                    raise Unreplayable(f"it assigns to {argument!r} in a branch or a loop")
                 for cell in self._watcher.cells(frame, argument):
                     reads.store(cell, guards.attribute, "cell_contents", value)
             case "ATTR":
@@ -312,14 +331,19 @@ class _Shadow:
 
 def _is_part_of_the_function(frame: FrameType) -> bool:
     """A module that it imports is not, and nor is what core calls, such as a plugin."""
-    is_special = frame.f_code.co_name.startswith("__")  # Such as `__array__`.
     while (caller := frame.f_back) and not _shadow_of(caller):
         frame, module = caller, str(caller.f_globals.get("__name__"))
         if (author := kinds.author_of(module)) is Author.KERNPORT:
-            return is_special or not module.startswith("kernport.")
+            return not module.startswith("kernport.")
         if author is Author.USER or "importlib" in module:
             return False
     return True
+
+
+def _check_cleanup(code: CodeType, in_handlers: bool) -> None:
+    """Were the trace given up inside the block, the cleanup would run unwatched, then again."""
+    if assigns(code, in_handlers):
+        raise Unreplayable("it assigns in a `finally`, an `except` or an `__exit__`")
 
 
 def _key(parts: list[Any]) -> Any:

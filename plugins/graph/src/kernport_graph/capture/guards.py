@@ -4,15 +4,17 @@ A guard is a path from an argument or a module to a value. It refers to objects 
 containers not at all, so that it keeps nothing alive.
 """
 
-import operator
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
+from operator import is_, itemgetter
 from types import CellType, MethodType, ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from kernport.dispatch import contained, intercepting
+from kernport.exchange import to_array
 from kernport.ownership import is_frozen, owner_of
 from kernport_graph.capture.kinds import CONTAINERS, is_instance, is_plain
 
@@ -53,6 +55,28 @@ def members(holder: Any, _: None) -> tuple[Any, ...]:
     return tuple(holder)
 
 
+def contains(holder: Any, key: Any) -> bool:
+    return key in holder
+
+
+def own(holder: Any, name: str) -> Any:
+    """An attribute that is not inherited."""
+    return getattr(holder, "__dict__", {}).get(name, MISSING)
+
+
+@contained
+def memo(function: Any, key: tuple[tuple[Any, ...], tuple[Any, ...]]) -> Any:
+    """What a function under `functools.cache` keeps. That outlasts a trace, so is not traced."""
+    with intercepting(None):
+        return function(*key[0], **dict(key[1]))
+
+
+def layout(foreign: Any, _: None) -> Any:
+    """Where another library's array lies."""
+    array = to_array(foreign)
+    return array.ctypes.data, array.shape, array.strides, array.dtype.str
+
+
 def _is_writable(array: Any, _: None) -> bool:
     return bool(array.flags.writeable)
 
@@ -62,7 +86,7 @@ def _itself(_: Any, value: Any) -> Any:
 
 
 class _Guard(NamedTuple):
-    """`get(holder, key)` is what was expected, or else passes the test."""
+    """`get(holder, key)` is the very object expected, or else passes the test."""
 
     holder: int
     get: Getter
@@ -81,7 +105,7 @@ class Guards:
         self._outside: dict[int, tuple[int, Any]] = {}
         self._memory: dict[int, Any] = {}
         self._seen: dict[Hashable, Any] = {}
-        self._counted: dict[Hashable, Any] = {}
+        self._counted: dict[tuple[int, Getter, Any], Any] = {}
         for place, root in enumerate(roots):
             self._admit(root, place)
 
@@ -116,8 +140,10 @@ class Guards:
         value = get(holder, key)
         if outside := self._outside.get(id(holder)):
             slot = outside[0], get, key
-            if slot in self._counted:
-                self._note(*slot, self._counted.pop(slot))
+            reads_all = get is members or key == "__dict__"
+            for counted in [*self._counted]:
+                if counted == slot or (reads_all and counted[0] == slot[0]):
+                    self._note(*counted, self._counted.pop(counted))
             if slot not in self._seen or not is_equal(value, self._seen[slot]):
                 self._seen[slot] = value
                 self._note(*slot, value)
@@ -145,7 +171,7 @@ class Guards:
         return [*found, *(self.read(container, item, key) for key in keys)]
 
     def _note(self, holder: int, get: Getter, key: Any, value: Any) -> None:
-        expectation = (value, _is_never) if get is _itself else self._expectation(value)
+        expectation = (value, _is_only_itself) if get is _itself else self._expectation(value)
         self._guards.append(_Guard(holder, get, key, *expectation))
         self._admit(value, self._roots + len(self._guards) - 1)
 
@@ -153,16 +179,16 @@ class Guards:
         if is_plain(value) or value is MISSING:
             return value, _is_equal
         if isinstance(value, ModuleType | type | np.ufunc):
-            return value, _is_never
+            return value, _is_only_itself
         if id(value) in self._outside:
-            return self._outside[id(value)][0], _is_alias
+            return itemgetter(self._outside[id(value)][0]), _is_alias
         if not isinstance(value, (*CONTAINERS, CellType, MethodType)):
             with suppress(TypeError):
                 return weakref.ref(value), _is_referent
             if not is_instance(value):
-                return value, _is_never
+                return value, _is_only_itself
         # Whatever is read from it has a guard of its own.
-        return [type(value)], _has_type
+        return weakref.ref(type(value)), _has_type
 
     def _admit(self, value: Any, place: int) -> None:
         if is_plain(value) or value is MISSING or id(value) in self._outside:
@@ -179,8 +205,11 @@ class Guards:
         values = [*roots]
         for guard in self._guards:
             holder, get, key, expected, test = guard
-            value = get(values[holder], key)
-            if (value is not expected or test is _is_alias) and not test(value, expected, values):
+            try:
+                value = get(values[holder], key)
+            except Exception:  # The function will meet it too, if it matters.
+                return guard
+            if value is not expected and not test(value, expected, values):
                 return guard
             values.append(value)
         return None
@@ -192,7 +221,7 @@ def is_equal(value: Any, expected: Any) -> bool:
         return value is expected
     if type(value) is tuple:
         return len(value) == len(expected) and (
-            all(map(operator.is_, value, expected)) or all(map(is_equal, value, expected))
+            all(map(is_, value, expected)) or all(map(is_equal, value, expected))
         )
     return is_plain(value) and repr(value) == repr(expected)
 
@@ -201,17 +230,18 @@ def _is_equal(value: Any, expected: Any, _: list[Any]) -> bool:
     return is_equal(value, expected)
 
 
-def _is_never(*_: Any) -> bool:
+def _is_only_itself(*_: Any) -> bool:
+    """No other object will do."""
     return False
 
 
-def _is_alias(value: Any, place: int, values: list[Any]) -> bool:
-    return value is values[place]
+def _is_alias(value: Any, earlier: Callable[[list[Any]], Any], values: list[Any]) -> bool:
+    return value is earlier(values)
 
 
 def _is_referent(value: Any, reference: Callable[[], Any], _: list[Any]) -> bool:
     return reference() is value is not None
 
 
-def _has_type(value: Any, kinds: list[type], _: list[Any]) -> bool:
-    return type(value) is kinds[0]
+def _has_type(value: Any, kind: Callable[[], Any], _: list[Any]) -> bool:
+    return type(value) is kind()

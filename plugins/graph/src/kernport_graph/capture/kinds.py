@@ -36,6 +36,7 @@ _OUTPUT_MODULES = {"logging", "warnings", "_warnings", "pprint", "traceback"}
 _INPUT_MODULES = {
     *("time", "datetime", "uuid", "secrets"),
     *("os", "posix", "nt", "io", "_io", "pathlib", "glob", "subprocess", "socket"),
+    *("genericpath", "posixpath", "ntpath", "concurrent", "threading", "multiprocessing"),
 }
 _INPUT_FUNCTIONS = {"input", "eval", "exec", "globals", "load", "loadtxt", "genfromtxt", "fromfile"}
 
@@ -49,7 +50,10 @@ class Unreplayable(BaseException):
 
 @dataclass(frozen=True, eq=False)
 class Unknown:
-    """A value that the watcher has not seen. It may be, or hold, any part of its sources."""
+    """A value that the watcher has not seen. It may be, or hold, any part of its sources.
+
+    All else that it was made from has been guarded in full.
+    """
 
     sources: tuple[Any, ...] = ()
 
@@ -73,6 +77,10 @@ def module_of(function: Any) -> object:
     if isinstance(owner := getattr(function, "__self__", None), type):
         return owner.__module__
     return getattr(function, "__module__", None) or type(function).__module__
+
+
+def is_followed(function: Any) -> bool:
+    return type(function) is FunctionType and author_of(module_of(function)) is Author.USER
 
 
 def is_plain(value: Any) -> bool:
@@ -101,8 +109,13 @@ def is_immutable(value: Any) -> bool:
     return author_of(kind.__module__) is Author.KERNPORT or isroutine(value)
 
 
-def is_closure(value: Any) -> bool:
-    return type(value) is FunctionType and value.__closure__ is not None
+def is_key(value: Any) -> bool:
+    """Whether a guard can hold on to it, to look it up again."""
+    if type(value) is tuple:
+        return all(map(is_key, value))
+    return isinstance(value, Enum | type | np.dtype) or (
+        is_plain(value) and type(value) is not slice
+    )
 
 
 def is_memoized(value: Any) -> bool:

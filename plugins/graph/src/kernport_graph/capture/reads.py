@@ -6,9 +6,10 @@ that can be known, or a `Later`. Operands may be `Unknown`.
 
 import gc
 import operator
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from types import (
     BuiltinFunctionType,
     CodeType,
@@ -17,13 +18,15 @@ from types import (
     MemberDescriptorType,
     MethodType,
     ModuleType,
+    NoneType,
+    UnionType,
 )
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from kernport.arguments import is_same
 from kernport.devices import DeviceArray
-from kernport.ownership import is_frozen
 from kernport.views import View
 from kernport_graph.capture import guards, kinds
 from kernport_graph.capture.arrays import Arrays
@@ -31,14 +34,18 @@ from kernport_graph.capture.guards import MISSING, Getter, Guards
 from kernport_graph.capture.kinds import CONTAINERS, Author, Unknown, Unreplayable, is_plain
 from kernport_graph.graph import Tensor
 from kernport_graph.sizes import Size
+from kernport_graph.tracing import current_tracer
 
 #: Worked out here as well, for plain values, since indices and keys are made of them.
 _OPERATORS: dict[str, Callable[..., Any]] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
+    "**": operator.pow,
     "//": operator.floordiv,
     "%": operator.mod,
+    "<<": operator.lshift,
+    ">>": operator.rshift,
     "[]": operator.getitem,
     "UNARY_NEGATIVE": operator.neg,
     "BUILD_STRING": lambda *parts: "".join(parts),
@@ -96,11 +103,13 @@ class Reads:
 
     def append(self, container: Any, value: Any) -> None:
         """A list from outside that is only appended to counts calls, as a counter does."""
-        if self.guards.is_outside(container):
-            if any(isinstance(x, np.ndarray | View) for x in self.leaves([value])):
-                raise Unreplayable("it appends an array to a list from outside")
-            self.guards.count(container, guards.length, None)
-            self._undo.append(container.pop)
+        if type(container) is not list or not self.guards.is_outside(container):
+            self.change(container)
+        elif any(isinstance(x, np.ndarray | View) for x in self.leaves([value])):
+            raise Unreplayable("it appends an array to a list from outside")
+        else:
+            length = self.guards.count(container, guards.length, None)
+            self._undo.append(partial(container.__delitem__, slice(length, None)))
 
     def meet(self, function: FunctionType) -> None:
         if function not in (known := self.functions.setdefault(function.__code__, [])):
@@ -111,8 +120,9 @@ class Reads:
     def attribute(self, holder: Any, name: str, counts: bool = False) -> Any:
         kind = type(holder)
         if kind is Unknown:
-            self.use([holder], arrays=False)
-            return holder
+            found = [self.attribute(each, name) for each in self.leaves([holder])]
+            known = [x for x in found if not isinstance(x, Later)]
+            return Later(lambda returned: Unknown((holder, *known, *returned)))
         if is_plain(holder) or issubclass(kind, np.ndarray | np.dtype | View | Size):
             return self._of_array(holder, name)
         if issubclass(kind, ModuleType):
@@ -120,12 +130,16 @@ class Reads:
         owner, static = _in_classes(holder, name)
         if owner is not None and not self.guards.is_outside(holder):
             self.guards.add_root(owner)
-            self.load(owner, _static, name)
+            self.load(owner, guards.own, name)
         if _runs_python(holder, name, static):
-            if isinstance(static, property) and type(static.fget) is FunctionType:
-                self.guards.add_root(static.fget)
-                self.meet(static.fget)
-            return Later(partial(self._computed, holder, name))
+            if isinstance(static, cached_property) and self.guards.is_outside(holder):
+                raise Unreplayable(f"it assigns to {name!r}")
+            self.guards.read(holder, guards.own, name)
+            self.guards.add_root(owner := owner or kind)
+            self.guards.read(owner, guards.own, name)
+            if isinstance(static, property):
+                self.load(static, guards.attribute, "fget")
+            return FOLLOWED
         value = guards.attribute(holder, name)
         if static is not MISSING and value is not guards.attribute(holder, name):
             if type(value) is MethodType:
@@ -147,10 +161,20 @@ class Reads:
                 if view.ndim == 0:
                     self.arrays.touch(view)
                 return holder[key]
+        if isinstance(holder, np.ndarray) and _is_known_index(key):
+            self.use([key])
+            with suppress(Exception):
+                self.arrays.touch(holder, key)
+                return Unknown()
+        if type(holder) in (list, tuple) and type(key) is slice and is_plain(key):
+            self.guards.contents(holder)
+            return holder[key]
         if self.has_items(holder, key):
             if not isinstance(holder, dict) and not counts:
                 self.guards.read(holder, guards.length, None)
             value = self.load(holder, guards.item, key, counts)
+            if value is MISSING and isinstance(holder, defaultdict) and not counts:
+                self.change(holder)
             return Unknown() if value is MISSING else value
         if isinstance(holder, CONTAINERS):
             self.use([key])
@@ -161,20 +185,22 @@ class Reads:
         if isinstance(holder, View):
             return self.hand_over([key, value])
         if isinstance(holder, np.ndarray):
-            self.write(holder, [key, value])
+            if not _is_stored_already(holder, key, value):
+                self.write(holder, [key, value])
         elif self.has_items(holder, key) or type(holder) is Unknown:
             self.use([holder] if type(holder) is Unknown else [])
             self.store(holder, guards.item, key, value)
-        elif isinstance(holder, CONTAINERS):
+        elif not kinds.is_followed(getattr(type(holder), "__setitem__", None)):
             self.change(holder)
-        else:
-            self.use([holder, key, value], instances=False)
+            self.use([key, value] if kinds.is_array_like(holder) else [])
         return None
 
     def operate(self, symbol: str, operands: Sequence[Any]) -> Any:
         """An operator, or anything else that may look into its operands but knows no class."""
         if any(isinstance(x, View) for x in operands):
             return self.hand_over(operands)
+        if symbol == "|" and all(isinstance(x, type | UnionType | NoneType) for x in operands):
+            return operator.or_(*operands)
         if symbol in _OPERATORS and all(map(is_plain, operands)):
             with suppress(Exception):
                 return _OPERATORS[symbol](*operands)
@@ -198,10 +224,15 @@ class Reads:
         else:
             self.use([value], instances=False)
 
+    def contains(self, key: Any, container: Any) -> Any:
+        if type(container) in (dict, set, frozenset) and kinds.is_key(key):
+            return self.guards.read(container, guards.contains, key)
+        return self.operate("in", [key, container])
+
     def match(self, subject: Any) -> None:
         if type(subject) in (Tensor, Size):
             raise Unreplayable("it matches an array or a size against a pattern")
-        self.use([subject], arrays=False)
+        self.use([subject])
 
     def compare_identity(self, left: Any, right: Any) -> None:
         are_arrays = all(isinstance(x, np.ndarray | View) for x in (left, right))
@@ -228,13 +259,13 @@ class Reads:
         since, leaves = len(self.arrays.held), self.leaves(operands)
 
         def result(returned: list[Any]) -> Any:
-            rest = (x for x in leaves if not isinstance(x, View))
+            rest = (x for x in leaves if not kinds.is_immutable(x))
             self.use([x for x in rest if not self.arrays.is_held(x, since)], instances=False)
             return FOLLOWED.result(returned)
 
         return Later(result)
 
-    def use(self, values: Iterable[Any], instances: bool = True, arrays: bool = True) -> None:
+    def use(self, values: Iterable[Any], instances: bool = True) -> None:
         """Code that is not followed may read all that these hold.
 
         Without `instances`, it can reach the attributes of the user's only through their methods.
@@ -243,12 +274,11 @@ class Reads:
         pending = self.leaves(values, seen)
         while pending:
             value = pending.pop()
-            if type(value) is not Tensor and isinstance(value, DeviceArray) and arrays:
+            if isinstance(value, DeviceArray):
                 raise Unreplayable("it reads an array on a device")
             if kinds.is_immutable(value):
                 continue
-            is_array = kinds.is_array_like(value)
-            if is_array and arrays:
+            if is_array := kinds.is_array_like(value):
                 self.arrays.touch(value)
             if kinds.is_instance(value):
                 if instances or kinds.author_of(type(value).__module__) is not Author.USER:
@@ -289,14 +319,9 @@ class Reads:
             self.arrays.touch(holder)
         return value
 
-    def _computed(self, holder: Any, name: str, returned: list[Any]) -> Any:
-        """A property may have cached its value."""
-        is_cached = name in getattr(holder, "__dict__", ())
-        return self.load(holder, guards.attribute, name) if is_cached else FOLLOWED.result(returned)
-
     def write(self, array: np.ndarray, operands: Sequence[Any]) -> None:
-        if self.guards.is_outside(array) and not is_frozen(array):
-            raise Unreplayable("NumPy writes to an array from outside")
+        if self.guards.is_outside(array) or is_in_body():
+            raise Unreplayable("NumPy writes to an array from outside, or in a branch or a loop")
         if Tensor in map(type, self.leaves(operands)):
             raise Unreplayable("it assigns traced values to a part of a NumPy array")
         self.use([array, *operands])
@@ -310,7 +335,7 @@ class Reads:
         if getattr(type(holder), "__getitem__", None) not in _BUILT_IN_ITEMS:
             return False
         if isinstance(holder, dict):
-            return is_plain(key) and not any(type(x) is slice for x in _as_tuple(key))
+            return kinds.is_key(key)
         return type(key) is int
 
     def _attributes(self, instance: Any) -> Iterator[Any]:
@@ -348,6 +373,22 @@ class Reads:
         return leaves
 
 
+def is_in_body() -> bool:
+    """A branch is traced whether or not it is taken, and a loop once for all its turns."""
+    return (tracer := current_tracer()) is not None and tracer.parent is not None
+
+
+def _is_known_index(key: Any) -> bool:
+    parts = (x for each in _as_tuple(key) for x in (each if type(each) is list else [each]))
+    return all(is_plain(x) or type(x) is np.ndarray for x in parts)
+
+
+def _is_stored_already(array: np.ndarray, key: Any, value: Any) -> bool:
+    """As in the last step of `array[key] += x`."""
+    is_view = kinds.is_basic(key) and isinstance(value, np.ndarray) and value.ndim > 0
+    return is_view and is_same(value, array[key])
+
+
 def _in_classes(holder: Any, name: str) -> tuple[type | None, Any]:
     """The class from which it would inherit an attribute, and what that class has there."""
     classes: Sequence[type] = holder.__mro__ if isinstance(holder, type) else type(holder).__mro__
@@ -360,19 +401,18 @@ def _in_classes(holder: Any, name: str) -> tuple[type | None, Any]:
     )
 
 
-def _static(kind: type, name: str) -> Any:
-    return vars(kind).get(name, MISSING)
-
-
 def _runs_python(holder: Any, name: str, static: Any) -> bool:
     """Whether reading the attribute may have effects, so that only the function itself may."""
     kind, descriptor = type(holder), type(static)
-    if type(kind.__getattribute__) is FunctionType or isinstance(static, property):
+    if type(kind.__getattribute__) is FunctionType:
         return True
+    if isinstance(static, property):
+        return type(static.fget) is FunctionType
     if name in getattr(holder, "__dict__", ()) and not isinstance(holder, type):
         return False
     if static is MISSING:
-        return hasattr(holder if isinstance(holder, ModuleType) else kind, "__getattr__")
+        hook = getattr(holder if isinstance(holder, ModuleType) else kind, "__getattr__", None)
+        return type(hook) is FunctionType
     is_python = type(getattr(descriptor, "__get__", None)) is FunctionType
     return is_python and kinds.author_of(descriptor.__module__) is not Author.KERNPORT
 

@@ -1,6 +1,7 @@
 """All that one trace has read besides its array arguments."""
 
 from collections.abc import Callable, Sequence
+from types import MethodType
 from typing import Any
 
 from kernport.calls import ARRAY_TYPES
@@ -51,8 +52,7 @@ class Capture:
 
     def _check_result(self, leaf: Any) -> None:
         """Every replay gives this same object, so it can be none that the call has made."""
-        lasts = kinds.is_immutable(leaf) or self.guards.is_outside(leaf)
-        if not lasts and not isinstance(leaf, ARRAY_TYPES):
+        leaf = leaf.__self__ if isinstance(leaf, MethodType) else leaf
+        lasts = kinds.is_immutable(leaf) and not getattr(leaf, "__closure__", None)
+        if not (lasts or self.guards.is_outside(leaf) or isinstance(leaf, ARRAY_TYPES)):
             raise Unreplayable(f"it returns a {type(leaf).__name__}")
-        if kinds.is_closure(leaf) and not self.guards.is_outside(leaf):
-            raise Unreplayable("it returns a closure")
