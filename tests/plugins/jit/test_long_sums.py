@@ -9,11 +9,9 @@ from ml_dtypes import bfloat16
 import kernport as kp
 from kernport.conformance import reference
 from tests.helpers import assert_close, normal
-from tests.plugins.jit.targets import check, every_target
+from tests.plugins.jit.targets import check, every_target, in_float64
 
 pytestmark = every_target
-
-TOLERANCES = {np.float32: 1e-10, np.float16: 1e-6, bfloat16: 1e-5}
 
 
 def packed(w):
@@ -62,13 +60,13 @@ SUMS = {
 }
 
 
-def maker(rng, constant, dtype=np.float32, step=1, most=1.0):
+def maker(rng, constant, dtype=np.float32, step=1):
     """Equal terms round the same way every time, which is the worst case."""
 
     def new(*shape):
         room = (*shape[:-1], shape[-1] * abs(step))
         values = np.full(room, rng.uniform(0.1, 1)) if constant else rng.random(room)
-        return (values * most).astype(dtype)[..., ::step]
+        return values.astype(dtype)[..., ::step]
 
     return new
 
@@ -83,11 +81,13 @@ def test_equal_terms(target, name):
 def test_any_terms_in_any_dtype_and_stride(target, search):
     def one(seed):
         rng = np.random.default_rng(seed)
-        dtype, step = [*TOLERANCES, np.float32][rng.integers(4)], rng.choice([1, 1, 2, -1])
-        new = maker(rng, rng.integers(2), dtype, step, 0.02 if dtype == np.float16 else 1)
+        dtype = [np.float32, np.float32, np.float16, bfloat16][rng.integers(4)]
+        new = maker(rng, rng.integers(2), dtype, rng.choice([1, 1, 2, -1]))
         name, *arguments = SUMS[rng.choice([*SUMS])](new, 8 * int(10 ** rng.uniform(1, 5.5)))
-        if not (name == "softmax" and dtype == np.float16):  # Its results would be subnormal.
-            check(name, *arguments, tolerance=TOLERANCES[dtype])
+        wanted = in_float64(name, *arguments)
+        # Taken as float32, since a narrow result's own rounding would hide that of the sum.
+        found = getattr(kp, name)(*arguments, out=np.empty(wanted.shape, np.float32))
+        assert_close(found, wanted.astype(np.float32), 1e-10)
 
     with kp.using(target):
         search(one, 25)

@@ -135,7 +135,7 @@ def test_a_planted_value_reaches_just_the_results_that_see_it(target, kind, sear
         before = exactly(name, *packed(arguments), **options)
         arrays = [x.values if isinstance(x, Matrix) else x for x in arguments]
         arrays = [x for x in arrays if getattr(x, "dtype", None) == np.float32]
-        for value in draw.one_of(np.nan, 1e30, 1e6), np.inf, -np.inf:
+        for value in draw.one_of(np.nan, 1e30, 10.0 ** draw.size(7, 2)), np.inf, -np.inf:
             if draw.one_of(True, False):
                 x = draw.one_of(arrays[0], *arrays)
                 x[*draw.rng.integers(x.shape)] = value
