@@ -5,6 +5,7 @@ import pytest
 from onnx import TensorProto
 
 import kernport as kp
+from tests.helpers import normal
 from tests.plugins.onnx.generated.comparison import assert_same
 from tests.plugins.onnx.written import session
 
@@ -117,3 +118,18 @@ def test_dropout_in_training_draws_anew_from_constants():
 def test_a_node_that_cannot_run_is_refused_when_the_model_loads(node, message):
     with pytest.raises(kp.KernportError, match=f"odd: {message}"):
         session(f"g (float[2] x) => (float[2] y) {{ [odd] y = {node} }}")
+
+
+@pytest.mark.parametrize(
+    ("nodes", "message"),
+    [
+        ("turned = Transpose(x)  y = Add(x, turned)", r"shapes \(2, 3\) and \(3, 2\)"),
+        ("twice = Concat<axis = 0>(x, x)  y = Reshape(twice, five)", r"\(4, 3\) into \(5,\)"),
+        ("y = Split<axis = 1>(x, five)", r"cannot split 3 into \[5\]"),
+        ("found = NonZero(x)  y = Reshape(found, five)", r"\(2, 6\) into \(5,\)"),
+    ],
+)
+def test_an_error_gives_sizes_as_numbers(nodes, message):
+    faulty = session(f"g (float[n, m] x) => (float[] y) {{ {nodes} }}", five=np.array([5]))
+    with pytest.raises(kp.ShapeError, match=message):
+        faulty.run(None, {"x": normal(2, 3)})

@@ -52,9 +52,6 @@ class _Reference:
         inputs, outputs = [*dict.fromkeys(node.needs)], [*filter(None, node.outputs)]
         function = helper.make_function("", node.label, inputs, outputs, [node.proto], opsets)
         function.node[0].domain = node.domain
-        if node.operator == "RoiAlign" and node.version < 16:  # The default has changed since.
-            mode = helper.make_attribute("coordinate_transformation_mode", "output_half_pixel")
-            function.node[0].attribute.append(mode)
         try:
             self._evaluator = ReferenceEvaluator(function)
         except Exception as error:

@@ -94,7 +94,7 @@ def check(operator, seed):
     for attempt in range(MOST_ATTEMPTS):
         draws = [Draw(operator, (seed, attempt), run) for run in range(RUNS)]
         nodes = [*map(GENERATORS[operator], draws)]
-        runs = [(node, _wanted(node)) for node in nodes if fit_one_model(nodes[0], node)]
+        runs = [(node, judged(node)) for node in nodes if fit_one_model(nodes[0], node)]
         if runs := [(node, wanted) for node, wanted in runs if wanted is not None]:
             break
     else:
@@ -132,7 +132,8 @@ def assert_same(found, wanted, slack=1, off_by=0):
             np.testing.assert_array_equal(found, wanted)
 
 
-def _wanted(node):
+def judged(node):
+    """The right outputs, or None if the node is not to be compared."""
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         for applies, right in DEPARTURES[node.operator]:
             if applies(node):

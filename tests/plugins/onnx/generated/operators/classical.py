@@ -6,7 +6,7 @@ from statistics import NormalDist
 import numpy as np
 
 from tests.plugins.onnx.generated import by_onnxruntime, departs, generates
-from tests.plugins.onnx.generated.comparison import _wanted as judged
+from tests.plugins.onnx.generated.comparison import judged
 from tests.plugins.onnx.generated.drawing import WORDS
 
 
