@@ -44,6 +44,12 @@ def sign_of_narrow_nan(node):
     return node.inputs[0].itemsize == 2 and np.isnan(node.inputs[0]).any()
 
 
+@departs("Softplus", right=lambda node: [np.asarray(np.logaddexp(node["X"], 0), node["X"].dtype)])
+def softplus_by_its_function_body(node):
+    """It has a kernel only for float32, and the power in the body overflows."""
+    return node["X"].dtype != np.float32 and (node["X"] > 80).any()
+
+
 @generates("Celu", "Elu", "HardSigmoid", "LeakyRelu", "Selu", "Swish", "ThresholdedRelu")
 def activation(draw):
     least = 0.1 if draw.operator == "Celu" else -2
