@@ -10,7 +10,7 @@ import numpy as np
 from kernport import primitives
 from kernport.arguments import check_range
 from kernport.devices import Array
-from kernport.dtypes import DType, is_float, promote, widened
+from kernport.dtypes import DType, is_float, precision, widened
 from kernport.errors import InvalidArgument
 from kernport.expressions import Expression
 from kernport.weights import Weights, encode
@@ -97,9 +97,9 @@ class Compute:
 
     @quietly
     def elementwise(self, expression: Expression, *operands: Array, out: Array = NEW) -> Array:
-        precision = widened(promote(out.dtype, *(x.dtype for x in operands)))
+        number = precision(out.dtype, *(x.dtype for x in operands))
         inputs = [
-            x.astype(precision, copy=False) if is_float(precision) and x.dtype != bool else x
+            x if number is None or x.dtype == bool else x.astype(number, copy=False)
             for x in operands
         ]
         try:

@@ -56,10 +56,10 @@ def attention(
     `lengths` says how many keys count in each batch entry; the rest, such as the unused part of
     a cache, are never read. If `causal`, the queries are the last tokens of those keys, and none
     sees a later one. `mask` broadcasts to (batch, heads, queries, keys), and is boolean, where
-    True attends, or added to the scores. A query that sees no key gives zeros. `scale` defaults
-    to 1 / sqrt(width). With a `window`, a query sees only keys fewer than so many places from
-    its own. A `soft_cap` turns each scaled score s into soft_cap * tanh(s / soft_cap), before the
-    mask. The result has the dtype of q.
+    True attends, or added to the scores. A hidden key or value has no effect, whatever it holds,
+    and a query that sees no key gives zeros. `scale` defaults to 1 / sqrt(width). With a `window`,
+    a query sees only keys fewer than so many places from its own. A `soft_cap` turns each scaled
+    score s into soft_cap * tanh(s / soft_cap), before the mask. The result has the dtype of q.
     """
     q, k, v = as_array("q", q), as_array("k", k), as_array("v", v)
     for name, array in ("q", q), ("k", k), ("v", v):
