@@ -155,10 +155,11 @@ def _by_reference(node):
 
 
 @departs("Resize", right=_by_reference)
-def cubic_crop_with_channels_last(node):
+def filtered_crop_with_channels_last(node):
     """In this layout alone, it puts the extrapolation value in the wrong places."""
     is_crop = node["coordinate_transformation_mode"] == "tf_crop_and_resize"
-    if not (is_crop and node["mode"] == "cubic" and node["X"].ndim == 4 and node["X"].size):
+    is_filtered = node["mode"] == "cubic" or node["antialias"]
+    if not (is_crop and is_filtered and node["X"].ndim == 4 and node["X"].size):
         return False
     return (results := _by_peer(node)) and results[0].shape[1] != node["X"].shape[1]
 
