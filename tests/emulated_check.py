@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import kernport as kp
-from kernport.conformance import CASES, check_case
+from kernport.conformance import TABLE, check_case
 from kernport_llm import Model
 
 PROMPT, ANSWER = np.split(np.random.default_rng(0).integers(320, size=40, dtype=np.int32), [37])
@@ -49,4 +49,4 @@ def report(models, cases):
 
 if __name__ == "__main__":
     models, start, step = sys.argv[1:]
-    print(json.dumps(report(Path(models), CASES[int(start) :: int(step)] if int(step) else [])))
+    print(json.dumps(report(Path(models), TABLE[int(start) :: int(step)] if int(step) else [])))

@@ -91,7 +91,7 @@ class Report:
 
 
 def check(machine, cpu, *plugins, start=0, step=1, llamas=True, **variables):
-    """Run `CASES[start::step]`, or none if `step` is 0, and the tiny Llamas on an emulated CPU.
+    """Run `TABLE[start::step]`, or none if `step` is 0, and the tiny Llamas on an emulated CPU.
 
     `plugins` are project folders, and `variables` go into the environment.
     """

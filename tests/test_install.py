@@ -117,6 +117,7 @@ def test_the_git_url_brings_the_plugin_for_this_machine_to_the_newest_python(tmp
     assert run(sys.executable, "-c", repeated).stdout == user.run("python", "-c", repeated).stdout
     user.check_front_ends()
 
-    # These depend on the interpreter: the layout of its objects, its locks and its frames.
+    # These depend on the interpreter: the layout of its objects, its locks and its bytecode.
     tests = "core/test_shortcuts.py", "plugins/jit/test_workers.py", "plugins/graph/test_jit.py"
+    tests += ("plugins/graph/test_capture.py",)
     user.run("pytest", *(repository / "tests" / test for test in tests))

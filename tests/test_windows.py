@@ -9,7 +9,7 @@ import pytest
 from huggingface_hub import snapshot_download
 
 from benchmarks import onnx_zoo as zoo
-from kernport.conformance import CASES
+from kernport.conformance import TABLE
 from tests import emulated_check
 from tests.distributions import ROOT, new_folder
 from tests.emulation import Report, python_path, tiny_llamas
@@ -47,7 +47,7 @@ def test_the_conformance_suite_and_tiny_llamas(backend, step):
     arguments = emulated_check.__file__, tiny_llamas() if step == 1 else new_folder(), 0, step
     report = Report(**json.loads(windows("-P", *arguments, KERNPORT_BACKENDS=backend)))
     assert (report.backend, report.cases("failed")) == (backend, [])
-    assert len(report.outcomes) == len(CASES[::step]) < 2 * len(report.cases("passed"))
+    assert len(report.outcomes) == len(TABLE[::step]) < 2 * len(report.cases("passed"))
     assert step > 1 or report.wrong_logits() == {}
 
 

@@ -89,6 +89,7 @@ PROGRAMS = {
         ROWS,
         1,
     ),
+    "a concat of results": ("concat", lambda x: kp.concat([kp.exp(x), kp.neg(x)]), ROWS, 1),
     "a cast in a chain": ("copy", lambda x: kp.exp(kp.cast(x, "f")), ROWS.astype("e"), 1),
 }
 
@@ -161,6 +162,18 @@ def test_decompositions_conform(fused, part):
     outcomes = [check_case(whole, case) for case in CASES if case.function == fused]
     assert [each for each in outcomes if each.status != "passed"] == []
     assert backend.seen
+
+
+def test_a_device_that_is_not_named_keeps_its_work_too(monkeypatch):
+    backend, function = StandIn(), jit(lambda x: kp.relu(kp.conv2d(x, FILTERS)))
+    route = Route(current_route().backends, named=False)
+    monkeypatch.setattr("kernport.routing.backends", lambda: [backend])
+    with routed(route):
+        graphs = [function.graph(x) for x in (IMAGES, kp.to_device(IMAGES, backend.device))]
+    assert [any(x.operation == "elementwise" for x in each.calls) for each in graphs] == [
+        False,
+        True,
+    ]
 
 
 def test_experts_stay_on_a_device_that_has_only_linear():

@@ -8,7 +8,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import kernport as kp
-from kernport.conformance import CASES, check_case
+from kernport.conformance import TABLE, check_case
 from kernport_arm.plugin import Arm
 from kernport_arm.tiers import TIERS
 from kernport_jit import compiler
@@ -23,6 +23,6 @@ with (
     patch.object(Batch, "relocatable", return_value=None),
     kp.using(backend := Arm(TIERS[tier])),
 ):
-    for case in CASES:
+    for case in TABLE:
         check_case(backend, case)
     all_logits(Path(models))

@@ -67,9 +67,9 @@ def test_an_emulated_processor_never_meets_an_instruction_that_it_lacks(cpu, bac
     """Without xsave, CPUID shows AVX2 that no system has enabled. qemu has no AVX-512."""
     code = """if True:
         import numpy as np, kernport as kp
-        from kernport.conformance import CASES, check_case
+        from kernport.conformance import TABLE, check_case
         name = kp.which("softmax", np.ones(3, "f"))
-        outcomes = [check_case(kp.routing.find_backend(name), case) for case in CASES[::7]]
+        outcomes = [check_case(kp.routing.find_backend(name), case) for case in TABLE[::7]]
         print(name, [each for each in outcomes if each.status == "failed"])
     """
     # NumPy's own dispatch is not under test.

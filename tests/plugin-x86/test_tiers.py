@@ -12,28 +12,13 @@ import pytest
 from ml_dtypes import bfloat16
 
 import kernport as kp
-from kernport.conformance import CASES, check_case
-from kernport_jit import compiler
-from kernport_jit.language import add_pairs, bf16, i8, i16, i32, maximum, minimum, u8, u16
-from kernport_jit.language.narrow import widen
-from kernport_x86 import dots
+from kernport.conformance import TABLE, check_case
 from kernport_x86.plugin import X86
 from kernport_x86.tiers import TIERS
 from tests.helpers import assembly_of
+from tests.modelled import runnable
 
 tiers = pytest.mark.parametrize("tier", TIERS.values(), ids=TIERS)
-
-
-def by_definition(name, result, *operands):
-    *sums, a, b = operands
-    if "dpbf16ps" in name:
-        return sums[0] + add_pairs(widen(a.view(u16), bf16) * widen(b.view(u16), bf16))
-    if a.type.bits == 16:
-        return add_pairs(a.to(i32) * b.to(i32))
-    pairs = add_pairs(a.view(u8).to(i32) * b.view(i8).to(i32))
-    if "vpdpbusd" in name:
-        return sums[0] + add_pairs(pairs)
-    return minimum(maximum(pairs, -32768), 32767).to(i16)
 
 
 @pytest.mark.skipif(not X86().available, reason="this is no x86 with AVX2")
@@ -42,25 +27,8 @@ def by_definition(name, result, *operands):
     "step", [23, pytest.param(1, marks=pytest.mark.slow)], ids=["sample", "all"]
 )
 def test_the_tier_conforms(tier, step, monkeypatch):
-    if not all(map(compiler.host_features().get, tier.needs)):
-        monkeypatch.setattr(dots, "intrinsic", by_definition)
-        dot, word_packing = tier.dot, tier.word_packing
-
-        class Modelled(type(tier)):
-            def dot(self, bits):
-                return dot(bits)
-
-            def word_packing(self, element):
-                return word_packing(element)
-
-            def lookup(self, table, codes):
-                return TIERS["avx2"].lookup(table, codes)
-
-        tier = Modelled(
-            **vars(replace(tier, features=TIERS["avx2"].features, vector_register=None))
-        )
-    backend = X86(tier)
-    outcomes = [(case, check_case(backend, case)) for case in CASES[::step]]
+    backend = X86(runnable(tier, monkeypatch))
+    outcomes = [(case, check_case(backend, case)) for case in TABLE[::step]]
     assert [each for each in outcomes if each[1].status != "passed"] == []
 
 

@@ -111,6 +111,14 @@ def _along_axes() -> Iterator[Case]:
         yield Case("gather_along", x, indices, axis=0, hostile={1: 5})
 
 
+def _hidden_keys() -> Iterator[Case]:
+    spoiled, is_seen = planted(floats(1, 2, 40, 16), np.s_[:, :, 7], np.nan), np.arange(40) != 7
+    for queries in 1, 35:
+        for mask in given(is_seen, "bool"), given(np.where(is_seen, 0, -np.inf)):
+            q = floats(1, 2, queries, 16)
+            yield Case("attention", q, spoiled, spoiled, mask=mask, note="with a hidden NaN")
+
+
 def _formats() -> Iterator[Case]:
     for format in MORE_FORMATS:
         for rows in 1, 35:
@@ -157,6 +165,9 @@ def _images() -> Iterator[Case]:
     yield Case("avg_pool2d", x, (2, 3))
     yield Case("avg_pool2d", x, 3, stride=1, padding=1, count_padding=False)
     yield Case("avg_pool1d", floats(2, 3, 99), 5, stride=2, padding=2)
+    large = floats(1, 2, 24, 25)  # Windows of so many taps need a longer sum than float32's.
+    yield from (Case("avg_pool2d", large, 23, padding=1, count_padding=x) for x in (True, False))
+    yield Case("conv2d", large, floats(2, 1, 23, 23), groups=2)
 
 
 def _pixels() -> Iterator[Case]:
@@ -178,6 +189,9 @@ def _pixels() -> Iterator[Case]:
     yield Case("conv2d_nhwc", x, weights(83, 6, "f32"), (2, 3), **window | {"groups": 83})
     for kind, images in ("max", planted(x, (0, 1, 5, 5), np.nan)), ("mean", x), ("mean_inside", x):
         yield Case("pool2d_nhwc", images, kind, 3, stride=2, padding=1)
+    large = floats(1, 24, 25, 9)
+    yield from (Case("pool2d_nhwc", large, kind, 23, padding=1) for kind in ("mean", "mean_inside"))
+    yield Case("conv2d_nhwc", large, weights(9, 23 * 23, "f32"), 23, groups=9)
 
 
 def _linear() -> Iterator[Case]:
@@ -329,6 +343,7 @@ _GROUPS = (
     _normalization,
     _along_axes,
     _linear,
+    _hidden_keys,
     _formats,
     _fused_linear,
     _products,

@@ -261,7 +261,9 @@ def attention(
         scores = (soft_cap * np.tanh(scores / soft_cap) if soft_cap else scores) + bias[
             b, h, :, :length
         ]
-        scores[(ahead <= -window) | (ahead >= (1 if causal else window))] = -np.inf
+        hidden = (ahead <= -window) | (ahead >= (1 if causal else window))
+        hidden |= np.isneginf(bias[b, h, :, :length])
+        scores[hidden], values = -np.inf, np.where(hidden.all(0)[:, None], 0, values)
         sees = ~np.isneginf(scores).all(1)
         result[b, h, sees] = softmax(scores[sees]) @ values if length else 0
     return result

@@ -5,11 +5,12 @@ from functools import partial
 from typing import Any, TypeAlias
 
 import kernport as kp
+from kernport.devices import common_device
 from kernport.dispatch import contained
 from kernport_graph.binding import match
 from kernport_graph.graph import Buffer, Misfit, Tensor
 from kernport_graph.passes import Constants, optimize
-from kernport_graph.segments import may_misfit, runner_for
+from kernport_graph.segments import runner_for
 from kernport_graph.sizes import Scope, Values, hashing_by_form
 from kernport_graph.tracing import Tracer
 
@@ -41,10 +42,10 @@ class Variant:
         #: The places of the parameters that it writes to.
         self.written = [at for at, x in enumerate(self.parameters) if x.storage in written]
         self.results = tracer.graph.outputs
+        improve = partial(optimize, constants=tracer.constants, device=common_device(like))
         with hashing_by_form():
-            self.runner = runner_for(tracer.graph, partial(optimize, constants=tracer.constants))
+            self.runner = runner_for(tracer.graph, improve)
         self.graph = self.runner.graph
-        self.certain = not any(map(may_misfit, self.graph.calls))
         for scope in (self.scope, *tracer.scopes):
             scope.sealed = True
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from kernport.dispatch import contained
 from kernport_graph import JitFunction, jit, labelled
 from kernport_onnx import sizes
 from kernport_onnx.files import ModelFile, Source
@@ -26,6 +27,7 @@ class ImportedModel:
     block: Block
 
 
+@contained
 def import_model(source: Source) -> ImportedModel:
     """Read and check a model, given by its path, bytes or message. Nothing is traced yet."""
     file = ModelFile(source)

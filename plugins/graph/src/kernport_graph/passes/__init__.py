@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+import kernport as kp
 from kernport_graph.graph import Graph
 from kernport_graph.passes.attention import recognize_attention
 from kernport_graph.passes.constant_folding import fold_constants
@@ -48,10 +49,13 @@ PASSES: list[Pass] = [
 
 
 def optimize(
-    graph: Graph, constants: Constants | None = None, passes: Sequence[Pass] = PASSES
+    graph: Graph,
+    constants: Constants | None = None,
+    passes: Sequence[Pass] = PASSES,
+    device: kp.Device = kp.HOST,
 ) -> Graph:
     """Graphs that are given the same `Constants` share their folded and packed weights."""
-    rewriter = Rewriter(rename_overwritten(graph), constants or Constants())
+    rewriter = Rewriter(rename_overwritten(graph), constants or Constants(), device)
     for each in passes:
         each(rewriter)
     return place_results(rewriter)

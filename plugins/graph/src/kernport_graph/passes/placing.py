@@ -17,7 +17,7 @@ def place_results(graph: Rewriter) -> Graph:
     placed: dict[Node, list[bool]] = {}
     # Backwards, so that a concat has found its own place before its parts look for theirs.
     for node in [*graph.nodes("concat", "copy")][::-1]:
-        if not node.is_effect and 0 not in node.shape:
+        if not node.is_effect and 0 not in node.shape and graph.may_split(node):
             placed[node] = [_place(graph, node, *move) for move in _destinations(node).items()]
 
     calls = []

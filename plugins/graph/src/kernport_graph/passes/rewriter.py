@@ -191,6 +191,11 @@ class Rewriter:
                 if heir is not owner
             )
 
+    def may_split(self, node: Node) -> bool:
+        """Whether copies could do a call's work without taking it from its backend."""
+        self._draft = [Node("copy", [x], x) for x in node.operands]
+        return not self.takes_work_from([node])
+
     def relocate(self, node: Node, destination: Tensor) -> bool:
         """Let a call write to a part of a later buffer, if its readers can follow it there."""
         if not self._redirect(node, destination):
