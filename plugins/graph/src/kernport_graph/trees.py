@@ -4,7 +4,7 @@ import weakref
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Iterator
-from dataclasses import fields, is_dataclass
+from dataclasses import fields
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +15,7 @@ from kernport_graph.sizes import Size, Values
 
 _ARRAY, _RECORD, _WEAK = object(), object(), object()
 _ARRAY_TYPES, _MAPPING_TYPES = (np.ndarray, View), (dict, OrderedDict)
+_INEXACT_TYPES = float, complex, np.inexact
 _EXACT_TYPES = frozenset({type(None), bool, int, str, Size})
 
 
@@ -39,7 +40,7 @@ def flatten(tree: Any, arrays: list[Any], objects: list[Any] | None = None) -> A
         arrays.append(tree)
         return _ARRAY
     kind = type(tree)
-    if _is_sequence(kind):
+    if kind is tuple or _is_sequence(kind):
         return kind, tuple([flatten(branch, arrays, objects) for branch in tree])
     if kind in _MAPPING_TYPES:
         if not tree:  # As a call's keywords mostly are.
@@ -47,7 +48,7 @@ def flatten(tree: Any, arrays: list[Any], objects: list[Any] | None = None) -> A
         return kind, (flatten([*tree], [], objects), flatten([*tree.values()], arrays, objects))
     if kind in _EXACT_TYPES:
         return kind, (tree,)
-    if isinstance(tree, float | complex | np.inexact):
+    if isinstance(tree, _INEXACT_TYPES):
         return kind, (tree, repr(tree))  # 0.0 equals -0.0, yet each can give another result.
     if Packed in kind.__bases__:
         arrays.append(tree.pack())
@@ -108,8 +109,10 @@ def _is_sequence(kind: type) -> bool:
 
 def _is_record(tree: Any) -> bool:
     """A dataclass that cannot be a key, as one of arrays cannot."""
+    if not hasattr(type(tree), "__dataclass_fields__") or isinstance(tree, View):
+        return False
     try:
-        hash(tree if is_dataclass(tree) and not isinstance(tree, View) else None)
+        hash(tree)
     except TypeError:
         return True
     return False

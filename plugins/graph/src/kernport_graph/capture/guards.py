@@ -7,9 +7,10 @@ containers not at all, so that it keeps nothing alive.
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
-from operator import is_, itemgetter
+from enum import Enum
+from operator import is_
 from types import CellType, MethodType, ModuleType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -85,41 +86,55 @@ def _itself(_: Any, value: Any) -> Any:
     return value
 
 
-class _Guard(NamedTuple):
-    """`get(holder, key)` is the very object expected, or else passes the test."""
+#: A model has hundreds of guards, and each call checks them all, so they become one function. Its
+#: text holds only these forms: `h` is a holder, `k` a key, `v` a value and `e` what is expected.
+_FETCHES: dict[Getter, str] = {
+    attribute: "getattr({h}, {k})",
+    method: "getattr({h}, {k}).__func__",
+    item: "{h}[{k}]",
+    length: "len({h})",
+    _is_writable: "{h}.flags.writeable",
+    _itself: "{k}",
+}
+_SAME, _EQUAL = "{v} is {e}", "{v} is {e} or is_equal({v}, {e})"
+_REFERENT, _OF_TYPE = "{v} is {e}() is not None", "type({v}) is {e}()"
 
-    holder: int
-    get: Getter
-    key: Any
-    expected: Any
-    test: Callable[[Any, Any, list[Any]], bool]
+
+class Verdict(Enum):
+    HOLD = 0
+    #: A number or a flag is another. It may well come back.
+    CHANGED = 1
+    #: An object has been replaced.
+    OBSOLETE = 2
 
 
 class Guards:
     """An object that a path leads to is *outside*: it was there before the call, and stays."""
 
     def __init__(self, roots: Sequence[Any]) -> None:
-        self._guards: list[_Guard] = []
-        self._roots = len(roots)
+        self._roots = self._places = len(roots)
+        self._lines: list[str] = []
+        self._names: dict[str, Any] = {"is_equal": is_equal, **Verdict.__members__}
         # These serve only while the function is traced.
         self._outside: dict[int, tuple[int, Any]] = {}
+        self._kinds: dict[int, type] = {}
         self._memory: dict[int, Any] = {}
         self._seen: dict[Hashable, Any] = {}
         self._counted: dict[tuple[int, Getter, Any], Any] = {}
         for place, root in enumerate(roots):
             self._admit(root, place)
 
-    def hold(self, roots: Sequence[Any]) -> bool:
-        return self._first_broken(roots) is None
-
-    def are_obsolete(self, roots: Sequence[Any]) -> bool:
-        """Whether an object was replaced. A number or a flag may well come back."""
-        guard = self._first_broken(roots)
-        return guard is not None and (guard.test is not _is_equal or guard.get is _is_writable)
-
-    def seal(self) -> None:
-        for table in self._outside, self._memory, self._seen, self._counted:
+    def seal(self) -> Callable[..., Verdict]:
+        """Let go of the objects, and give the function that checks a later call's roots."""
+        roots = ", ".join(f"v{place}" for place in range(self._roots))
+        body = "".join(f"  {line}\n" for line in [*self._lines, "return HOLD"])
+        # The traced function will meet the same error, if it matters.
+        exec(
+            f"def check({roots}):\n try:\n{body} except Exception:\n  return OBSOLETE", self._names
+        )
+        for table in self._outside, self._kinds, self._memory, self._seen, self._counted:
             table.clear()
+        return cast(Callable[..., Verdict], self._names.pop("check"))
 
     def is_outside(self, value: Any) -> bool:
         if isinstance(value, np.ndarray):
@@ -130,10 +145,6 @@ class Guards:
         """For what lasts anyway, such as a module, a class or a namespace."""
         if id(value) not in self._outside:
             self._note(0, _itself, value, value)
-
-    def add_memory(self, array: Any) -> None:
-        owner = owner_of(array)
-        self._memory[id(owner)] = owner
 
     def read(self, holder: Any, get: Getter, key: Any) -> Any:
         """`get(holder, key)`, which from now on is guarded if the holder is outside."""
@@ -171,48 +182,43 @@ class Guards:
         return [*found, *(self.read(container, item, key) for key in keys)]
 
     def _note(self, holder: int, get: Getter, key: Any, value: Any) -> None:
-        expectation = (value, _is_only_itself) if get is _itself else self._expectation(value)
-        self._guards.append(_Guard(holder, get, key, *expectation))
-        self._admit(value, self._roots + len(self._guards) - 1)
+        place, self._places = self._places, self._places + 1
+        expected, test = (value, _SAME) if get is _itself else self._expectation(value)
+        self._names |= {f"g{place}": get, f"k{place}": key, f"e{place}": expected}
+        is_odd = value is MISSING or (get is item and self._kinds[holder] not in CONTAINERS)
+        fetch = "{g}({h}, {k})" if is_odd or get not in _FETCHES else _FETCHES[get]
+        verdict = "CHANGED" if test == _EQUAL and get is not _is_writable else "OBSOLETE"
+        names = {letter: f"{letter}{place}" for letter in "gkev"} | {"h": f"v{holder}"}
+        lines = f"{{v}} = {fetch}", f"if not ({test}): return {verdict}"
+        self._lines += [line.format_map(names) for line in lines]
+        self._admit(value, place)
 
-    def _expectation(self, value: Any) -> tuple[Any, Any]:
+    def _expectation(self, value: Any) -> tuple[Any, str]:
         if is_plain(value) or value is MISSING:
-            return value, _is_equal
+            return value, _EQUAL
         if isinstance(value, ModuleType | type | np.ufunc):
-            return value, _is_only_itself
+            return value, _SAME
         if id(value) in self._outside:
-            return itemgetter(self._outside[id(value)][0]), _is_alias
+            return None, f"{{v}} is v{self._outside[id(value)][0]}"
         if not isinstance(value, (*CONTAINERS, CellType, MethodType)):
             with suppress(TypeError):
-                return weakref.ref(value), _is_referent
+                return weakref.ref(value), _REFERENT
             if not is_instance(value):
-                return value, _is_only_itself
+                return value, _SAME
         # Whatever is read from it has a guard of its own.
-        return weakref.ref(type(value)), _has_type
+        return weakref.ref(type(value)), _OF_TYPE
 
     def _admit(self, value: Any, place: int) -> None:
         if is_plain(value) or value is MISSING or id(value) in self._outside:
             return
-        self._outside[id(value)] = place, value
+        self._outside[id(value)], self._kinds[place] = (place, value), type(value)
         if isinstance(value, np.ndarray):
             if is_frozen(value):
                 self.read(value, _is_writable, None)
-            self.add_memory(value)
+            owner = owner_of(value)
+            self._memory[id(owner)] = owner
         elif isinstance(value, tuple):
             self.read(value, length, None)
-
-    def _first_broken(self, roots: Sequence[Any]) -> _Guard | None:
-        values = [*roots]
-        for guard in self._guards:
-            holder, get, key, expected, test = guard
-            try:
-                value = get(values[holder], key)
-            except Exception:  # The function will meet it too, if it matters.
-                return guard
-            if value is not expected and not test(value, expected, values):
-                return guard
-            values.append(value)
-        return None
 
 
 def is_equal(value: Any, expected: Any) -> bool:
@@ -224,24 +230,3 @@ def is_equal(value: Any, expected: Any) -> bool:
             all(map(is_, value, expected)) or all(map(is_equal, value, expected))
         )
     return is_plain(value) and repr(value) == repr(expected)
-
-
-def _is_equal(value: Any, expected: Any, _: list[Any]) -> bool:
-    return is_equal(value, expected)
-
-
-def _is_only_itself(*_: Any) -> bool:
-    """No other object will do."""
-    return False
-
-
-def _is_alias(value: Any, earlier: Callable[[list[Any]], Any], values: list[Any]) -> bool:
-    return value is earlier(values)
-
-
-def _is_referent(value: Any, reference: Callable[[], Any], _: list[Any]) -> bool:
-    return reference() is value is not None
-
-
-def _has_type(value: Any, kind: Callable[[], Any], _: list[Any]) -> bool:
-    return type(value) is kind()

@@ -8,6 +8,7 @@ from kernport.calls import ARRAY_TYPES
 from kernport_graph import trees
 from kernport_graph.capture import kinds
 from kernport_graph.capture.frames import follow
+from kernport_graph.capture.guards import Verdict
 from kernport_graph.capture.kinds import Unreplayable
 from kernport_graph.capture.reads import Reads
 from kernport_graph.tracing import current_tracer
@@ -21,10 +22,10 @@ class Capture:
         self.guards, self.arrays = self._reads.guards, self._reads.arrays
 
     def holds(self, objects: Sequence[Any]) -> bool:
-        return self.guards.hold(objects) and self.arrays.are_unchanged()
+        return self._check(*objects) is Verdict.HOLD and self.arrays.are_unchanged()
 
     def is_obsolete(self, objects: Sequence[Any]) -> bool:
-        return self.guards.are_obsolete(objects) or not self.arrays.are_unchanged()
+        return self._check(*objects) is Verdict.OBSOLETE or not self.arrays.are_unchanged()
 
     def call(self, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
         """Call the function within its trace, once. If it is `Unreplayable`, it is taken back."""
@@ -48,7 +49,7 @@ class Capture:
     def seal(self) -> None:
         """Let go of the objects."""
         self.arrays.seal()
-        self.guards.seal()
+        self._check = self.guards.seal()
 
     def _check_result(self, leaf: Any) -> None:
         """Every replay gives this same object, so it can be none that the call has made."""
