@@ -263,7 +263,7 @@ def attention(
         ]
         hidden = (ahead <= -window) | (ahead >= (1 if causal else window))
         hidden |= np.isneginf(bias[b, h, :, :length])
-        scores[hidden], values = -np.inf, np.where(hidden.all(0)[:, None], 0, values)
+        scores[hidden], values = -np.inf, np.where(hidden.T.all(1, keepdims=True), 0, values)
         sees = ~np.isneginf(scores).all(1)
         result[b, h, sees] = softmax(scores[sees]) @ values if length else 0
     return result
