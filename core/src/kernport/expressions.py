@@ -1,5 +1,6 @@
 """Elementwise operations as data, so that one backend method covers them and all their fusions."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any, TypeVar
@@ -75,7 +76,8 @@ class Expression:
     def parametrized(self) -> tuple["Expression", tuple[float, ...]]:
         """The formula with a further input for each use of a constant, and those constants.
 
-        Formulas that differ only in their constants can then share one kernel.
+        Formulas that differ only in their constants can then share one kernel. No compiler sees
+        them, so a division by a power of two becomes here the product that gives the same bits.
         """
         constants: list[float] = []
 
@@ -86,6 +88,8 @@ class Expression:
             return Expression.input(self.arity + len(constants) - 1)
 
         def apply(name: str, *terms: Expression | float) -> Expression:
+            if name == "divide" and isinstance(by := terms[1], float) and _inverts_exactly(by):
+                name, terms = "multiply", (terms[0], 1 / by)
             return Expression(name, *map(lifted, terms))
 
         inputs: list[Expression | float] = [*map(Expression.input, range(self.arity))]
@@ -135,6 +139,11 @@ class Expression:
 
     def __neg__(self) -> "Expression":
         return Expression("negative", self)
+
+
+def _inverts_exactly(number: float) -> bool:
+    """Whether it and its reciprocal are normal powers of two in float32."""
+    return abs(math.frexp(number)[0]) == 0.5 and 2.0**-126 <= abs(number) <= 2.0**126
 
 
 @lru_cache(1024)

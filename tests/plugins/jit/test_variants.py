@@ -34,6 +34,18 @@ def test_one_kernel_serves_every_number(check):
                 check(s)
 
 
+def test_a_division_by_a_power_of_two_becomes_a_product():
+    assert (X / -4).parametrized() == (X * kp.Expression.input(1), (-0.25,))
+    assert (4 / X).parametrized() == (kp.Expression.input(1) / X, (4.0,))
+
+
+@pytest.mark.parametrize("by", [2, -0.125, 3, 0, np.inf, *2.0 ** np.array([-149, -128, 126, 127])])
+def test_a_division_by_a_constant_has_the_bits_of_numpy(by):
+    x = np.ldexp(normal(275), np.arange(-150, 125, dtype=np.int32))
+    with kp.using(Portable()), np.errstate(all="ignore"):
+        np.testing.assert_array_equal(kp.elementwise(X / by, x), x / np.float32(by), strict=True)
+
+
 @pytest.mark.slow
 def test_no_case_of_the_suite_has_a_number_compiled_in():
     backend = Portable()
