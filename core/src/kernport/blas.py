@@ -3,7 +3,17 @@
 import numpy as np
 
 from kernport.arguments import check_range
-from kernport.compute import NEW, euclidean_norm, finish, matmul, precise, quietly, store, working
+from kernport.compute import (
+    NEW,
+    euclidean_norm,
+    finish,
+    inner,
+    matmul,
+    precise,
+    quietly,
+    store,
+    working,
+)
 from kernport.devices import Array
 from kernport.expressions import Expression
 from kernport.weights import Weights
@@ -16,7 +26,7 @@ class Blas:
 
     @quietly
     def dot(self, x: Array, y: Array, out: Array = NEW) -> Array:
-        return store(matmul(working(x, out)[None], working(y, out)[:, None])[0, 0], out)
+        return store(inner(working(x, out), working(y, out)), out)
 
     @quietly
     def axpy(self, alpha: float, x: Array, y: Array, out: Array = NEW) -> Array:

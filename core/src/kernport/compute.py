@@ -20,6 +20,7 @@ from kernport.windows import Window
 NEW: Any = None
 
 _CHAIN = 512  # The most terms that float32 adds up to five digits, whatever they are.
+_LEAST_PLAIN_NORM = 1e-140  # Beside its square, those that underflow in float64 count for nothing.
 _QUERIES_AT_ONCE = 128  # Keeps the memory of attention linear in the number of keys.
 
 # Overflow and NaN show in the result, as they do on every other backend.
@@ -51,9 +52,22 @@ def matmul(a: Array, b: Array) -> Array:
     return total.astype(np.float32)
 
 
+def inner(x: Array, y: Array) -> Array:
+    """`matmul` for vectors, whose chains are too small for a call each."""
+    if np.result_type(x, y) != np.float32:
+        return np.asarray(x @ y)
+    whole = len(x) - len(x) % _CHAIN
+    chains = np.vecdot(x[:whole].reshape(-1, _CHAIN), y[:whole].reshape(-1, _CHAIN))
+    return np.asarray(chains.sum(dtype=np.float64) + x[whole:] @ y[whole:], np.float32)
+
+
 def euclidean_norm(x: Array, axis: int) -> Array:
     """The root of the sum of squares, even where those overflow or underflow. The axis stays."""
     x = x.astype(precise(x.dtype), copy=False)
+    lines = np.moveaxis(x, axis, -1)
+    norm = np.sqrt(np.einsum("...i,...i", lines, lines))
+    if ((norm > _LEAST_PLAIN_NORM) & (norm < np.inf)).all():
+        return np.expand_dims(norm, axis)
     peak = abs(x).max(axis, keepdims=True, initial=0)
     unit = np.where((peak > 0) & (peak < np.inf), peak, 1)
     return unit * np.sqrt(np.square(x / unit).sum(axis, keepdims=True))

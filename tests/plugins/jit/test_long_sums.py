@@ -116,6 +116,15 @@ def test_norms_of_lines_that_are_huge_tiny_or_far_from_zero(target, axis):
             check("nrm2", line)
 
 
+@pytest.mark.parametrize("power", [-1000, -520, -470, -460, 0, 500, 1000])
+def test_norms_in_float64_scale_with_their_input(target, power):
+    x, scale = normal(3, 40, dtype=np.float64), 2.0**power
+    with kp.using(target):
+        norm, normed = kp.nrm2(x[0] * scale), kp.l2_norm(x * scale, eps=0, axis=0)
+    np.testing.assert_allclose(norm / scale, np.linalg.norm(x[0]), rtol=1e-14)
+    np.testing.assert_allclose(normed, x / np.linalg.norm(x, axis=0), rtol=1e-14)
+
+
 def test_long_sums_do_not_depend_on_the_threads_or_the_other_rows(target, restore_threads):
     if target == "fallback":
         pytest.skip("NumPy's BLAS promises neither")
