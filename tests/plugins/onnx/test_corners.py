@@ -47,6 +47,12 @@ def test_a_backward_slice(start, end, wanted):
     check(node, np.float32(wanted), x=ROW, start=[start], end=[end], axis=[0], step=[-1])
 
 
+@pytest.mark.parametrize("to", [TensorProto.INT4, TensorProto.INT2])
+def test_a_cast_to_less_than_a_byte_rounds(to):
+    node = f"Identity(z)  q = Cast<to = {to}>(x)  z = Cast<to = 1>(q)"
+    check(node, np.float32([1, 0, -2, -1]), 25, x=np.float32([0.7, 0.5, -1.5, -0.6]))
+
+
 def test_a_pad_may_crop_more_than_there_is():
     check("Pad(x, pads)", np.float32([0, 0]), x=ROW, pads=[4, -7])
     check('Pad<mode = "reflect">(x, pads)', np.float32([2, 3, 4, 3, 2]), x=ROW, pads=[-2, 2])

@@ -41,6 +41,8 @@ def converted(x: Array, dtype: DType, saturate: int = 1, round_mode: str = "up")
             x = _power_of_two(x.astype(np.float64), saturate, round_mode)
         elif saturate and dtype.name.startswith("float8"):
             x = numpy_helper.saturate_cast(x.astype(np.float64), dtype)
+        elif x.dtype.kind not in "biu" and dtype.name.endswith(("int2", "int4")):
+            x = np.rint(x.astype(np.float64))  # The spec rounds to these integers alone.
         return np.asarray(x).astype(dtype)
 
 

@@ -244,12 +244,16 @@ def target_of(node):
     )
 
 
-@departs(
-    "Cast", "CastLike", right=lambda node: [node.inputs[0].astype(float).astype(target_of(node))]
-)
-def float_to_less_than_a_byte(node):
-    """It rounds, where it truncates for all wider integers, and the reference for all."""
-    return kind_of(node.inputs[0].dtype) == "f" and target_of(node).name[-4:] in ("int2", "int4")
+def rounded_to_even(node):
+    return [np.asarray(np.rint(node.inputs[0].astype(float))).astype(target_of(node))]
+
+
+@departs("Cast", "CastLike", right=rounded_to_even)
+def tie_in_less_than_a_byte(node):
+    """It rounds a half away from zero, where ONNX's pages on int4 and int2 round it to even."""
+    is_narrow = target_of(node).name.endswith(("int2", "int4"))
+    x = node.inputs[0]
+    return is_narrow and kind_of(x.dtype) == "f" and (x.astype(float) % 1 == 0.5).any()
 
 
 @generates("BitCast")
