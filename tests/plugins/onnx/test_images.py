@@ -5,7 +5,7 @@ import pytest
 
 import kernport as kp
 from tests.helpers import normal
-from tests.plugins.onnx.written import assert_agrees, model, onnxruntime, session
+from tests.plugins.onnx.written import assert_agrees, model, onnxruntime, profile_of, session
 
 
 @pytest.fixture(autouse=True)
@@ -35,6 +35,14 @@ CORNERS = 'coordinate_transformation_mode = "align_corners"'
 def test_a_scale_is_a_float32(options, length, scale, wanted):
     y = run(f'Resize<{options}>(x, "", scales)', np.arange(length), scales=np.float32([scale]))
     np.testing.assert_allclose(y, wanted, 1e-6)
+
+
+def test_a_region_that_is_not_cropped_may_be_data():
+    graph = "g (float[2] x, float[2] roi) => (float[] y) { y = Resize(x, roi, scales) }"
+    resizer, x = session(graph, scales=np.float32([2])), np.float32([3, 5])
+    with kp.using("fallback"):
+        assert resizer.run(None, {"x": x, "roi": x})[0].tolist() == [3, 3, 5, 5]
+        assert "Resize" not in dict(profile_of(resizer, {"x": x, "roi": x}))
 
 
 def test_the_ratio_of_sizes_is_exact():

@@ -12,9 +12,9 @@ from kernport import Array, Expression
 from kernport.arguments import as_axis
 from kernport.dtypes import FLOAT32, DType, is_float, widened
 from kernport.errors import unknown
-from kernport_graph import broadcast_to
+from kernport_graph import Tensor, broadcast_to
 from kernport_onnx.lowering.arrays import as_type, constant, full, on_axis, take, with_size
-from kernport_onnx.lowering.registry import lowers
+from kernport_onnx.lowering.registry import lowers, need_values
 from kernport_onnx.lowering.sampling import cubic_far, cubic_near
 from kernport_onnx.nodes import Node
 
@@ -82,10 +82,10 @@ _POLICIES = {"stretch": None, "not_larger": min, "not_smaller": max}
 _RADII = {"nearest": 0, "linear": 1, "cubic": 2}
 
 
-@lowers("Resize", static="roi scales sizes")
+@lowers("Resize", static="scales sizes")
 def resize(
     x: Array,
-    roi: list[float] | None = None,
+    roi: Array | None = None,
     scales: list[float] | None = None,
     sizes: list[int] | None = None,
     *,
@@ -104,7 +104,9 @@ def resize(
     policy = _chosen("keep_aspect_ratio_policy", keep_aspect_ratio_policy, _POLICIES)
     radius, rounding = _chosen("mode", mode, _RADII), _chosen("rounding", nearest_mode, _ROUNDINGS)
     axes = [as_axis(axis, x.shape) for axis in axes or range(x.ndim)]
-    stretches = _stretches(x, axes, roi if sources is _cropped else None, scales, sizes, policy)
+    stretches = _stretches(
+        x, axes, _ends(roi) if sources is _cropped else [], scales, sizes, policy
+    )
     shape = [stretches[at].new if at in stretches else n for at, n in enumerate(x.shape)]
     if 0 in shape:
         return full(shape, 0, x.dtype)
@@ -148,10 +150,17 @@ def _chosen(option: str, name: str, table: dict[str, Any]) -> Any:
     return table[name]
 
 
+def _ends(roi: Array | None) -> list[float]:
+    """Only a crop reads the region, so that in any other mode it may be data."""
+    if isinstance(roi, Tensor):
+        need_values()
+    return [] if roi is None else np.asarray(roi, float).tolist()
+
+
 def _stretches(
     x: Array,
     axes: Sequence[int],
-    roi: list[float] | None,
+    roi: list[float],
     scales: list[float] | None,
     sizes: list[int] | None,
     policy: Callable[..., Fraction] | None,
