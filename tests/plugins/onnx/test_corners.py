@@ -90,10 +90,17 @@ def test_normalizing_leaves_accents_and_spaces():
     check(node, text("É", "A B"), x=text("é", "a", "a b"))
 
 
-@pytest.mark.parametrize("node", ["RandomUniformLike<seed = 1.0>(x)", "Bernoulli<seed = 1.0>(x)"])
+@pytest.mark.parametrize(
+    "node",
+    [
+        "RandomUniformLike<seed = 1.0>(x)",
+        "Bernoulli<seed = 1.0>(x)",
+        'Dropout<seed = 0>(x, "", training)',
+    ],
+)
 def test_a_seed_starts_a_stream(node):
     graph, halves = f"g () => (float[64] y) {{ y = {node} }}", np.full(64, 0.5, np.float32)
-    first, second = (session(graph, x=halves) for _ in range(2))
+    first, second = (session(graph, x=halves, training=np.array(True)) for _ in range(2))
     draws = [each.run(None, {})[0] for each in (first, first, second)]
     assert (draws[0] != draws[1]).any()
     assert (draws[0] == draws[2]).all()

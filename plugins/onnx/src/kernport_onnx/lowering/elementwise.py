@@ -3,14 +3,13 @@
 import math
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any
 
 import numpy as np
 
 import kernport as kp
 from kernport import Array, Expression
 from kernport.dtypes import FLOAT32, is_float, widened
-from kernport_onnx.lowering.arrays import as_type, constant, full, largest
+from kernport_onnx.lowering.arrays import as_type, constant, largest
 from kernport_onnx.lowering.registry import decline_if, lowers
 from kernport_onnx.nodes import Node
 
@@ -192,13 +191,3 @@ def selu(
     x: Array, *, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805
 ) -> Array:
     return kp.elementwise(_elu(alpha) * gamma, x)
-
-
-@lowers("Dropout", static="training_mode")
-def dropout(
-    x: Array, ratio: Any = 0.5, training_mode: bool = False, *, seed: int = 0, node: Node
-) -> tuple[Array, ...]:
-    decline_if(training_mode)
-    if len(node.outputs) == 1:
-        return (x,)
-    return x, full(x.shape, 1, bool if (node.file.opset or 0) >= 10 else x.dtype)

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+import kernport as kp
 from kernport import Array
-from kernport_graph import host_call
+from kernport_graph import Tensor, host_call
+from kernport_onnx.lowering.arrays import as_type, constant, full
 from kernport_onnx.lowering.registry import lowers
 from kernport_onnx.messages import dtype_of, pb
 from kernport_onnx.nodes import Node
@@ -18,8 +20,10 @@ def _drawn(
     """`draw(generator, shape, *inputs)` in each run."""
     if _drawn not in node.prepared:
         seed = node.attributes.get("seed")
-        bits = None if seed is None else int(np.float32(seed).view(np.uint32))
-        node.prepared[_drawn] = np.random.default_rng(bits)
+        if isinstance(seed, float):
+            seed = int(np.float32(seed).view(np.uint32))
+        # ONNX's own cases of Dropout expect this generator's first mask.
+        node.prepared[_drawn] = np.random.RandomState(seed and seed % (1 << 32))
 
     def sample(*arguments: Any) -> Any:
         return np.asarray(draw(node.prepared[_drawn], *arguments)).astype(dtype)
@@ -68,6 +72,20 @@ def bernoulli(chances: Array, *, dtype: int = 0, seed: float | None = None, node
     )
 
 
+@lowers("Dropout")
+def dropout(
+    x: Array, ratio: Any = None, training_mode: Any = None, *, seed: int = 0, node: Node
+) -> tuple[Array, ...]:
+    if isinstance(training_mode, Tensor) or training_mode:
+        ratio = constant(0.5, x.dtype) if ratio is None else ratio.reshape(())
+        ratio = kp.where(training_mode.reshape(()), ratio, 0)
+        kept = _drawn(node, lambda rng, size, p: rng.random(size) >= p, x.shape, bool, ratio)
+        return as_type(kp.divide(kp.multiply(x, kept), kp.subtract(1, ratio)), x.dtype), kept
+    if len(node.outputs) == 1:
+        return (x,)
+    return x, full(x.shape, 1, bool if (node.file.opset or 0) >= 10 else x.dtype)
+
+
 @lowers("Multinomial")
 def multinomial(
     logits: Array,
@@ -77,7 +95,7 @@ def multinomial(
     seed: float | None = None,
     node: Node,
 ) -> Array:
-    def draw(rng: np.random.Generator, size: tuple[int, int], logits: Array) -> Any:
+    def draw(rng: np.random.RandomState, size: tuple[int, int], logits: Array) -> Any:
         weights = np.exp(logits.astype(float) - logits.max(1, keepdims=True).astype(float))
         return np.reshape([rng.choice(len(x), sample_size, p=x / x.sum()) for x in weights], size)
 
