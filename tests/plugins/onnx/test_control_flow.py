@@ -167,3 +167,25 @@ def test_onnxruntime_agrees():
 def test_after_no_turns_a_scans_output_has_the_shape_of_its_parts():
     total, running = session(SCAN).run(None, {"start": [1.0, 2.0], "x": normal(2, 0)})
     assert_close([total, running], [np.float32([1, 2]), normal(2, 0)])
+
+
+def test_loops_gather_strings():
+    graph = """g (string[n, 2] x, string[2] first, int64 turns) => (string[] y, string[] z) {
+        last, y = Scan<num_scan_inputs = 1, scan_input_directions = [1], scan_output_axes = [1],
+            body = b (string[2] a, string[2] row) => (string[2] joined, string[2] part) {
+                joined = StringConcat(a, row)  part = Identity(joined)
+            }>(first, x)
+        longest, z = Loop<
+            body = b (int64 i, bool c, string[2] a) => (bool d, string[2] joined, string[2] part) {
+                d = Identity(c)  joined = StringConcat(a, last)  part = Identity(a)
+            }>(turns, "", first)
+    }"""
+    words = np.array([*"abcdefgh"], object).reshape(4, 2)
+    ours = session(graph)
+    for count, turns in (3, 2), (1, 40), (2, 0):
+        feeds = {"x": words[:count], "first": words[3], "turns": np.array(turns)}
+        y, z = ours.run(None, feeds)
+        sums = np.cumsum([words[3], *words[:count][::-1]], 0)[1:]
+        assert y.tolist() == sums.T.tolist()
+        assert z.tolist() == [[*(words[3] + sums[-1] * turn)] for turn in range(turns)]
+        assert (z.shape, z.dtype) == ((turns, 2), object)

@@ -10,7 +10,7 @@ import kernport as kp
 from kernport.arguments import as_axis
 from kernport.dtypes import DType
 from kernport_graph import Size, as_tensor, broadcast_to
-from kernport_onnx.values import frozen
+from kernport_onnx.values import frozen, is_numeric
 
 
 def constant(value: Any, dtype: Any) -> kp.Array:
@@ -86,4 +86,6 @@ def take(x: kp.Array, indices: kp.Array, axis: int) -> kp.Array:
 
 def stack(parts: Sequence[kp.Array], axis: int) -> kp.Array:
     axis = as_axis(axis, (*parts[0].shape, 1))
+    if not is_numeric(parts[0].dtype):
+        return np.stack(parts, axis)
     return kp.concat([x[(*[slice(None)] * axis, None, ...)] for x in parts], axis)

@@ -1,5 +1,6 @@
 """If, Loop and Scan. Each subgraph arrives as a function of its inputs."""
 
+import math
 from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any, NamedTuple, TypeAlias
@@ -9,14 +10,15 @@ import numpy as np
 import kernport as kp
 from kernport import Array
 from kernport.arguments import as_axis
+from kernport.dispatch import intercepted
 from kernport.dtypes import FLOAT32, DType
 from kernport_graph import Size, Tensor, TensorList, cond, host_call, while_loop
 from kernport_onnx.lowering.arrays import along, constant, stack, take
-from kernport_onnx.lowering.registry import lowers
+from kernport_onnx.lowering.registry import lowers, need_values
 from kernport_onnx.messages import pb
 from kernport_onnx.nodes import Block, Node
 from kernport_onnx.signature import NodeArg
-from kernport_onnx.values import Sizes, as_data
+from kernport_onnx.values import Sizes, as_data, is_numeric
 
 Body: TypeAlias = Callable[..., list[Any]]
 _Form: TypeAlias = tuple[tuple[int, ...], DType]
@@ -58,7 +60,7 @@ def _check_scan(node: Node) -> None:
         raise kp.Unsupported("Scan of opset 8 cannot be converted; export for a later opset")
 
 
-@lowers("Scan", check=_check_scan)
+@lowers("Scan", takes="tensors", check=_check_scan)
 def scan(
     *inputs: Array,
     body: Body,
@@ -108,6 +110,8 @@ def _repeat(
         if was_first:
             forms[:] = [(part.shape, part.dtype) for part in results[len(carried) :]]
         for parts, part in zip(state.gathered, results[len(carried) :], strict=True):
+            if not is_numeric(part.dtype):  # A graph's lists hold only numbers.
+                need_values()
             parts.append(as_data(part))
         index = state.turn
         index = kp.add(index, 1) if isinstance(index, Tensor) else constant(index + 1, np.int64)
@@ -123,7 +127,9 @@ def _repeat(
 
     state = _State(constant(0, np.int64), going.reshape(()), carried, [[] for _ in outputs])
     turns = np.ravel(count.tolist())[0] if isinstance(count, np.ndarray | Sizes) else None
-    if turns is not None and type(turns) is not Size and turns <= MOST_UNROLLED and is_innermost:
+    is_short = turns is not None and type(turns) is not Size and turns <= MOST_UNROLLED
+    if (is_short and is_innermost) or not intercepted():
+        turns = math.inf if turns is None else turns
         while isinstance(state.going, np.ndarray) and state.going and state.turn < turns:
             state = advanced(state)
         if (isinstance(state.going, np.ndarray) or state.turn == turns) and all(state.gathered):
