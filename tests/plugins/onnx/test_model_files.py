@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 import kernport as kp
-from kernport_graph.passes.constants import bases
+from kernport.ownership import bases
 from kernport_onnx import InferenceSession
 from kernport_onnx.importer import import_model
 from tests.helpers import nmse, normal, symlink

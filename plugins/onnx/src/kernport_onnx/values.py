@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import kernport as kp
+from kernport import ownership
 from kernport.dtypes import DType
 from kernport_graph import Size, as_tensor
 
@@ -48,11 +49,7 @@ def as_data(value: Any) -> Any:
 
 def frozen(value: Any) -> Any:
     """Make an array and its memory read-only, by which a graph knows a constant."""
-    array = value
-    while isinstance(array, np.ndarray):
-        array.flags.writeable = False
-        array = array.base
-    return value
+    return ownership.frozen(value) if isinstance(value, np.ndarray) else value
 
 
 @cache
