@@ -1,7 +1,6 @@
 """What the predictors share: their rows of features, and what becomes of their scores."""
 
 from collections.abc import Callable, Sequence
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -42,6 +41,8 @@ def _softmax(scores: Array, counts: Any = True) -> Array:
 
 
 def _probit(p: float) -> float:
+    from statistics import NormalDist
+
     return NormalDist().inv_cdf(p) if 0 < p < 1 else {0.0: -np.inf, 1.0: np.inf}.get(p, np.nan)
 
 
