@@ -15,7 +15,8 @@ from kernport import plugins
 from kernport.program import Program
 from kernport_llm import Model, runner
 from kernport_llm.config import Design
-from kernport_llm.families import Family, families
+from kernport_llm.families import Family, families, find_family
+from kernport_llm.families.llama import Llama
 from kernport_llm.files import open_checkpoint
 from tests.core.stand_in import StandIn
 from tests.plugins.llm import members
@@ -317,6 +318,28 @@ def test_a_plugin_adds_a_family(offered, tmp_path):
     offered.append(Normed())
     expected = Model.load(members.qwen3.write_folder(tmp_path / "qwen3")).logits(IDS)
     np.testing.assert_array_equal(Model.load(folder).logits(IDS), expected)
+
+
+@pytest.mark.parametrize(
+    ("base", "claims", "reason"),
+    [
+        (Normed, {"model_types": ("mistral",)}, "'mistral' already reads the model type 'mistral'"),
+        (Normed, {"architectures": ("llama",)}, "'llama' already reads the architecture 'llama'"),
+        (Normed, {}, "'normed' already reads the architecture 'normed'"),
+        (Normed, {"name": "llama", "model_types": (), "architectures": ()}, "named 'llama'"),
+        (Llama, {}, "'llama' already reads"),
+    ],
+)
+def test_a_plugin_that_claims_anothers_files_is_left_out(offered, base, claims, reason):
+    offered += [Normed(), type("Mine", (base,), {"name": "mine"} | claims)()]
+    with pytest.warns(kp.PluginWarning, match=reason):
+        assert type(find_family("llama", lambda family: family.model_types)) is Llama
+
+
+def test_a_plugin_may_subclass_one_of_our_families(offered):
+    offered.append(type("Mine", (Llama,), {"name": "mine", "model_types": ("mine",)})())
+    assert find_family("mine", lambda family: family.model_types).name == "mine"
+    assert find_family("llama", lambda family: family.architectures).name == "llama"
 
 
 def test_a_plugin_that_offers_something_else_is_left_out(offered, tmp_path):

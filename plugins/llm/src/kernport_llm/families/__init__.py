@@ -1,6 +1,7 @@
 """The families of models. Plugins add theirs through the hook `kernport_families`."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
+from functools import partial
 
 import kernport as kp
 from kernport.plugins import collect
@@ -22,10 +23,10 @@ _OWN = (
 )
 
 
-def families() -> Iterator[Family]:
+def families() -> list[Family]:
     """Our own come first, so that no plugin changes how their files are read."""
-    yield from _OWN
-    yield from collect("kernport_families", _checked)
+    taken = [family.name for family in _OWN]
+    return [*_OWN, *collect("kernport_families", partial(_checked, [*_OWN]), taken)]
 
 
 def find_family(name: str, names_of: Callable[[Family], Collection[str]]) -> Family:
@@ -39,9 +40,23 @@ def find_family(name: str, names_of: Callable[[Family], Collection[str]]) -> Fam
     )
 
 
-def _checked(offer: object) -> Family:
+def _claims(*families: Family) -> set[str]:
+    return {
+        f"the {kind} {name!r}"
+        for each in families
+        for kind, names in [("model type", each.model_types), ("architecture", each.architectures)]
+        for name in names
+    }
+
+
+def _checked(earlier: list[Family], offer: object) -> Family:
+    """A subclass of an earlier family leaves that one its files, provided that it names others."""
     if not isinstance(offer, Family):
         raise kp.DTypeError(f"{offer!r} is not an instance of kernport_llm.families.Family")
-    if offer.name in (family.name for family in _OWN):
-        raise kp.InvalidArgument(f"another family is already named {offer.name!r}")
+    inherited = _claims(*(family for family in earlier if isinstance(offer, type(family))))
+    claims = _claims(offer) - inherited or _claims(offer)
+    for family in earlier:
+        if shared := claims & _claims(family):
+            raise kp.InvalidArgument(f"the family {family.name!r} already reads {min(shared)}")
+    earlier.append(offer)
     return offer
