@@ -44,6 +44,7 @@ def test_a_bound_beyond_the_dtype_clamps_nothing():
         kp.sum,
         lambda x: kp.add(1, x),
         lambda x: kp.sum([x, x]),
+        lambda x: kp.sum([[x.data], (x,)]),
         lambda x: kp.concat([x.data, x]),
         lambda x: kp.exp(x.data, out=x),
         lambda x: kp.quantize(x, "f32"),

@@ -48,11 +48,14 @@ def as_array(name: str, value: Any) -> Array:
 
 
 def refuse_masked(name: str, value: Any) -> None:
-    """A masked array, or a list of them, would lose its mask on the way to `np.asarray`."""
-    masked = sys.modules.get("numpy.ma")  # There are none until it is imported, which is slow.
-    parts = value if isinstance(value, list | tuple) else [value]
-    if masked and any(isinstance(part, masked.MaskedArray) for part in parts):
+    """A masked array, however deep in lists, would lose its mask on the way to `np.asarray`."""
+    if not (masked := sys.modules.get("numpy.ma")):  # There are none until it is imported.
+        return
+    if isinstance(value, masked.MaskedArray):
         raise DTypeError(f"{name} is a masked array; pass its `filled()` or `compressed()` values")
+    if isinstance(value, (list, tuple)) and not {*map(type, value)} <= {bool, int, float}:
+        for part in value:
+            refuse_masked(name, part)
 
 
 def as_integer(name: str, value: Any) -> int:
