@@ -23,8 +23,8 @@ class Weights:
     A read-only buffer, such as a mapped file, is used in place and must not change afterwards.
     Any other is copied, as is a read-only view of writable memory. `on_prepared` is called whenever
     a backend has made a form of its own, which is the moment to give a mapped file's pages back.
-    `data` may also be a function that gives the bytes. They are then made when needed, and dropped
-    at that same moment.
+    `data` may also be a function that gives the bytes, the same each time. They are then made when
+    needed, and dropped at that same moment.
     """
 
     def __init__(
