@@ -1,7 +1,7 @@
 """The conformance suite must fail every backend that some call shows to be wrong."""
 
 import random
-from functools import cache
+from functools import cache, wraps
 from itertools import chain, tee
 from typing import get_args
 
@@ -15,6 +15,7 @@ from kernport.conformance.guards import Layout
 from kernport.conformance.pairwise import Grid
 from kernport.conformance.runner import attempts
 from kernport.conformance.trial import Subject, Trial
+from kernport.operations.arithmetic import ACTIVATIONS
 from tests.core.planted import defaults, faults, faulty, features, first_array, given, named
 
 PLANNER = Subject(FALLBACK)
@@ -165,6 +166,64 @@ def test_declining_strides_is_no_excuse_since_dispatch_remembers_the_answer():
     backend.fault = next(x for x in faults("softmax", arguments_of(grid)) if "strides" in x.name)
     backend.shows = lambda _: True
     assert "with gaps" in check_case(backend, grid).detail
+
+
+def is_caught(operation, takes, change):
+    """Whether a grid fails a backend that is right but for a change to its arguments."""
+    method = getattr(FALLBACK, operation)
+
+    def mistaken(_, *arguments, out):
+        return method(*change(named(operation, arguments, out)).values())
+
+    def declines(_, call):
+        return None if takes(named(operation, call.arguments, call.out)) else "it is picky"
+
+    backend = type("Mistaken", (kp.Backend,), {"name": "mistaken", "declines": declines})
+    setattr(backend, operation, wraps(getattr(backend, operation))(mistaken))
+    subject = Subject(backend())
+    found = (each() for grid in grids_of(operation) for each in attempts(subject, grid))
+    return next((each.detail for each in found if each.status == "failed"), "").count("NMSE")
+
+
+@pytest.mark.parametrize("operation", ["linear", "conv2d", "conv2d_nhwc"])
+@pytest.mark.parametrize("activation", ACTIVATIONS.values(), ids=ACTIVATIONS)
+def test_each_activation_is_tried(operation, activation):
+    def is_it(arguments):
+        return arguments["activation"] is activation
+
+    assert is_caught(operation, is_it, lambda each: each | {"activation": None})
+
+
+def test_one_form_of_gelu_is_not_taken_for_the_other():
+    def is_exact(arguments):
+        return arguments["activation"] is ACTIVATIONS["gelu"]
+
+    assert is_caught("linear", is_exact, lambda x: x | {"activation": ACTIVATIONS["gelu_tanh"]})
+
+
+def test_a_boolean_mask_differs_between_batch_entries():
+    def is_boolean(arguments):
+        return arguments["mask"] is not None and arguments["mask"].dtype == bool
+
+    def first_for_all(arguments):
+        mask = arguments["mask"]
+        return arguments | {"mask": mask[:1] if mask.ndim == 4 else mask}
+
+    assert is_caught("attention", is_boolean, first_for_all)
+
+
+@pytest.mark.parametrize(
+    ("operation", "takes", "option"),
+    [
+        ("linear", lambda each: each["out"].shape[-1] % 128 == 0, "residual"),
+        ("linear", lambda each: each["x"].shape[-1] >= 512, "bias"),
+        ("rms_norm", lambda each: each["x"].shape[-1] % 256 == 0, "weight"),
+        ("attention", lambda each: each["q"].shape[-1] == 128, "soft_cap"),
+        ("conv2d", lambda each: each["window"].size == (1, 1), "activation"),
+    ],
+)
+def test_options_are_tried_on_the_sizes_of_real_models(operation, takes, option):
+    assert is_caught(operation, takes, lambda each: each | {option: None})
 
 
 def restrictions(operation, example):

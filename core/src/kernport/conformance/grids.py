@@ -1,7 +1,7 @@
 """The forms of each operation: its dtypes, formats, shapes and options.
 
-Shapes are small and odd, with round ones to spare for a backend that takes no others. Each option
-has a value that changes the result, whatever the others are.
+Shapes are small and odd, with larger, round ones to spare for a backend that takes no others. Each
+option has a value that changes the result, whatever the others are.
 """
 
 import math
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from kernport.conformance.case import FULL_PRECISION, Case
 from kernport.conformance.inputs import Input, floats, given, integers, planted, weights
 from kernport.conformance.pairwise import AnyOf, Grid
+from kernport.operations.arithmetic import ACTIVATIONS
 from kernport.views import Shape
 from kernport.windows import Window
 
@@ -62,10 +63,11 @@ _UP, _DOWN = _Types("float16", "float32"), _Types("float32", "float16")
 _MIXED = [*_FLOATS, _DOWN, AnyOf(_UP._replace(widens=True), _Types("float16", "float16", True))]
 _NUMBERS = [*_MIXED, *_all("int32", "int64", "int8")]
 
-_ARRAYS = [AnyOf((5, 37), (8, 64)), (3, 5, 19), AnyOf((37,), (64,))]
-_LENGTHS = [AnyOf(77, 64)]
+_ARRAYS = [AnyOf((5, 37), (8, 512)), (3, 5, 19), AnyOf((37,), (512,))]
+_LENGTHS = [AnyOf(77, 512)]
 _INDICES = ["int64", "int32", "int16"]
 _ACTIVATIONS = [AnyOf("silu", "relu")]
+_EACH_ACTIVATION: Any = {"types": [AnyOf(*_FLOATS)], "activation": [*ACTIVATIONS]}
 _GIVEN = [True]
 
 
@@ -211,10 +213,10 @@ def _products() -> Iterator[Grid]:
         return types.case("ger", types.x(shape[0]), types.other(shape[1]), **options)
 
     scaling: Any = {"alpha": [0.5], "beta": [-2]}
-    shapes = [AnyOf((13, 45, 19), (64, 64, 64)), (1, 45, 19), AnyOf((2, 5, 9, 7), (2, 32, 32, 32))]
+    shapes = [AnyOf((13, 45, 19), (128,) * 3), (1, 45, 19), AnyOf((2, 5, 9, 7), (2, 32, 32, 32))]
     # An addend has the result's axes from this one on.
     yield Grid(gemm, {"types": [*_MIXED, *_all("int8")], "shape": shapes}, c=[0, -1], **scaling)
-    settings: Any = {"types": _MIXED, "shape": [AnyOf((33, 45), (64, 64))]}
+    settings: Any = {"types": _MIXED, "shape": [AnyOf((33, 45), (128, 512))]}
     yield Grid(gemv, settings, y=_GIVEN, **scaling)
     yield Grid(ger, settings, a=_GIVEN, alpha=[-0.5])
 
@@ -247,12 +249,12 @@ def grids_of(formats: Sequence[str], columns: int, more: Sequence[str] = ()) -> 
     """The operations on `Weights` in these formats, and all but `linear` in some more."""
 
     def shared(types: _Types, format: str, shape: Shape, size: Shape) -> Case:
-        matrices = weights(64, columns, format), weights(size[0], columns, format)
-        return Case("shared_linear", _activations(types, *shape, columns), *matrices)
+        matrices = weights(64, size[1], format), weights(size[0], size[1], format)
+        return Case("shared_linear", _activations(types, *shape, size[1]), *matrices)
 
     def experts(types: _Types, format: str, shape: Shape, size: Shape, index: str) -> Case:
-        x, choices = _activations(types, *shape, columns), integers(*shape, stop=3, dtype=index)
-        matrices = [weights(size[0], columns, format)] * 3
+        x, choices = _activations(types, *shape, size[1]), integers(*shape, stop=3, dtype=index)
+        matrices = [weights(size[0], size[1], format)] * 3
         return types.case("expert_linear", x, choices, *matrices, hostile={1: 3})
 
     def gather(format: str, shape: Shape, index: str) -> Case:
@@ -260,7 +262,7 @@ def grids_of(formats: Sequence[str], columns: int, more: Sequence[str] = ()) -> 
         indices = integers(*shape, start=-11, stop=11, dtype=index)
         return Case("gather_rows", table, indices, tolerance=FULL_PRECISION, hostile={1: 11})
 
-    sizes = [AnyOf((67, columns), (64, columns))]
+    sizes = [AnyOf((67, columns), (128, 2 * columns))]
     settings: Any = {"types": _MIXED, "format": formats, "shape": _ROWS, "size": sizes}
     yield Grid(_linear, settings, **_EPILOGUE)
     settings |= {"format": (formats := [*formats, *more])}
@@ -273,12 +275,20 @@ def _weights() -> Iterator[Grid]:
     def quantize_rows(types: _Types, format: str, shape: Shape) -> Case:
         return Case("quantize_rows", types.x(*shape), format, tolerance=0)
 
-    settings: Any = {"shape": _ROWS, "size": [AnyOf((35, 77), (64, 64))]}
+    def activated(format: str | None, size: Shape, **settings: Any) -> Case | None:
+        is_ragged = format in BLOCK_FORMATS and size[1] % 256
+        return None if is_ragged else _linear(format=format, size=size, **settings)
+
+    settings: Any = {"shape": _ROWS, "size": [AnyOf((35, 77), (128, 512))]}
     formats = [None, *_FLOAT_FORMATS]
     yield Grid(_linear, settings | {"types": _MIXED, "format": formats}, **_EPILOGUE)
     octets = {"types": [_Types("int8", "float32")], "format": ["i8"], "shape": [AnyOf((9,), (1,))]}
     yield Grid(_linear, settings | octets, **_EPILOGUE)
     yield from grids_of(BLOCK_FORMATS, 256, _FLOAT_FORMATS)
+    # Only on small products do the two forms of gelu differ by more than rounding.
+    sizes, rows = AnyOf((35, 5), (128, 512)), AnyOf((9,), (1,), (64,))
+    settings = {"format": [AnyOf(*_FLOAT_FORMATS, None, *BLOCK_FORMATS)], "size": [sizes]}
+    yield Grid(activated, settings | {"shape": [rows]} | _EACH_ACTIVATION)
     shapes = [(5, 96), (2, 3, 64)]
     yield Grid(quantize_rows, {"types": _FLOATS, "format": BLOCK_FORMATS[:5], "shape": shapes})
 
@@ -293,8 +303,8 @@ def _sequences() -> Iterator[Grid]:
         if tokens == 1 and "causal" in options:
             return None
         if "mask" in options:
-            allowed = planted(integers(tokens, keys, stop=2, dtype="bool"), (..., -20), True)
-            added = types.x(batch, heads, tokens, keys)
+            flags = integers(batch, 1, tokens, keys, stop=2, dtype="bool")
+            allowed, added = planted(flags, (..., -20), True), types.x(batch, heads, tokens, keys)
             options["mask"] = allowed if options["mask"] is bool else added
         if "lengths" in options:
             lengths = [keys - 7, keys - 3][:batch]
@@ -305,8 +315,8 @@ def _sequences() -> Iterator[Grid]:
 
     shapes = [AnyOf((2, 3, 5, 22), (1, 2, 8, 64)), AnyOf((5, 22), (8, 64))]
     yield Grid(rope, {"types": _MIXED, "shape": shapes}, interleaved=_GIVEN, pairs=[7], own=_GIVEN)
-    prefill = AnyOf((2, 4, 2, 19, 37, 21, 27), (1, 2, 2, 64, 64, 64, 64))
-    decode = AnyOf((2, 4, 2, 1, 37, 21, 27), (1, 2, 2, 1, 64, 64, 64))
+    prefill = AnyOf((2, 4, 2, 19, 37, 21, 27), *((1, 2, 2, 64, 64, x, x) for x in (64, 128)))
+    decode = AnyOf((2, 4, 2, 1, 37, 21, 27), *((1, 2, 2, 1, 64, x, x) for x in (64, 128)))
     yield Grid(
         attention,
         {"types": _MIXED, "shape": [prefill, decode]},
@@ -322,7 +332,9 @@ def _sequences() -> Iterator[Grid]:
 def _images() -> Iterator[Grid]:
     def convolution(
         format: str | None, types: _Types, size: Shape, groups: int = 1, **options: Any
-    ) -> Case:
+    ) -> Case | None:
+        if size == (1, 1) and "dilation" in options:
+            return None
         filters = 8, 8 // groups, *size
         if format is None:
             x, weight = types.x(2, 8, 9, 13), types.other(*filters)
@@ -346,10 +358,12 @@ def _images() -> Iterator[Grid]:
     sliding: Any = {"stride": [AnyOf((3, 2), 2)], "padding": [AnyOf(((1, 2), (2, 1)), 1)]}
     dilated = sliding | {"dilation": [AnyOf((2, 3), 2)]}
     options = dilated | {"groups": [2, 8], "bias": _GIVEN, "activation": _ACTIVATIONS}
-    settings: Any = {"types": _MIXED, "size": [AnyOf((2, 3), (3, 3))]}
+    settings: Any = {"types": _MIXED, "size": [AnyOf((2, 3), (3, 3), (1, 1))]}
     yield Grid(convolution, settings | {"format": [None]}, **options)
     formats = {"format": _FLOAT_FORMATS}
     yield Grid(convolution, settings | formats, residual=_GIVEN, **options)
+    for format in None, AnyOf(*_FLOAT_FORMATS):
+        yield Grid(convolution, settings | {"format": [format]} | _EACH_ACTIVATION)
     settings |= {"size": [AnyOf((3, 4), (3, 3))]}
     yield Grid(partial(pool, "max_pool2d"), settings, **dilated)
     yield Grid(partial(pool, "avg_pool2d"), settings, count_padding=[False], **sliding)

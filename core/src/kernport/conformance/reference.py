@@ -49,6 +49,9 @@ def gelu(x: Array, approximate: str = "none") -> Array:
     return x / 2 * (1 + (np.tanh(inner) if approximate == "tanh" else erf(x / np.sqrt(2))))
 
 
+gelu_tanh = partial(gelu, approximate="tanh")
+
+
 def swiglu(gate: Array, up: Array) -> Array:
     return silu(gate) * up
 
