@@ -81,8 +81,8 @@ class Inexact(Exception):
 def exact(*values):
     for x in map(np.asarray, values):
         if x.dtype.kind in "fV":
-            limit = 16 if x.itemsize == 2 else 1024
-            x = x.astype(float)[np.isfinite(x.astype(float))]
+            limit, x = 16 if x.itemsize == 2 else 1024, x.astype(float)
+            x = x[np.isfinite(x) if limit > 16 else ~np.isnan(x)]  # A narrow float overflows.
             if (abs(x) > limit).any() or (x * 4 % 1).any():
                 raise Inexact
 

@@ -148,7 +148,9 @@ def test_single_elements_are_values_as_in_numpy():
         first += 1
         total = alias = kp.sum(y)
         total += 1
-        return y, first, total, alias
+        half = other = total // 2
+        half += x[0]
+        return y, first, total, alias, half, other
 
     for found, wanted in zip(jit(shuffle)(normal(3, 3)), shuffle(normal(3, 3)), strict=True):
         np.testing.assert_array_equal(found, wanted)

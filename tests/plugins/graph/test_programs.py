@@ -41,7 +41,7 @@ def check(seed):
     for _ in range(5):
         given, mirrored = ours.arguments(), theirs.arguments()
         try:
-            wanted = plain(*mirrored)
+            wanted = np.errstate(over="raise")(plain)(*mirrored)
         except (Inexact, ArithmeticError, IndexError, TypeError, ValueError):
             break
         try:

@@ -1,6 +1,7 @@
 """NumPy's own functions on traced tensors."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,9 +25,9 @@ def apply_on_host(ufunc: np.ufunc, inputs: Sequence[Any]) -> Any:
     shape = broadcast(*(getattr(x, "shape", ()) for x in inputs))
     returns: Any = [(shape, dtype) for dtype in dtypes]
     quietly = np.errstate(all="ignore")(ufunc)
-    return host_call(
-        quietly, *inputs, name=ufunc.__name__, returns=returns if ufunc.nout > 1 else returns[0]
-    )
+    results = host_call(quietly, *inputs, name=ufunc.__name__, returns=returns)
+    results = tuple(replace(each, is_scalar=not shape) for each in results)
+    return results if ufunc.nout > 1 else results[0]
 
 
 def stack(arrays: Sequence[Any], axis: int = 0) -> Any:
