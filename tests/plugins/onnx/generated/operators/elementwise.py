@@ -1,9 +1,12 @@
 """Operators that compute each element from those in the same place."""
 
+from dataclasses import replace
+
 import numpy as np
 from onnx.helper import tensor_dtype_to_np_dtype
 
 from tests.plugins.onnx.generated import departs, generates
+from tests.plugins.onnx.generated.comparison import judged
 from tests.plugins.onnx.generated.drawing import kind_of
 from tests.plugins.onnx.generated.schemas import code_of
 
@@ -254,6 +257,37 @@ def tie_in_less_than_a_byte(node):
     is_narrow = target_of(node).name.endswith(("int2", "int4"))
     x = node.inputs[0]
     return is_narrow and kind_of(x.dtype) == "f" and (x.astype(float) % 1 == 0.5).any()
+
+
+def as_a_cast(node):
+    attributes = node.attributes | {"to": code_of(target_of(node))}
+    return judged(replace(node, operator="Cast", inputs=node.inputs[:1], attributes=attributes))
+
+
+@departs("CastLike", right=as_a_cast)
+def round_mode_by_its_function_body(node):
+    """The body does not pass the mode on to its Cast, which then rounds up."""
+    return "e8m0" in target_of(node).name and node["round_mode"] not in (None, "up")
+
+
+def cast_by_numpy(node):
+    return [node.inputs[0].astype(float).astype(target_of(node))]
+
+
+@departs("Cast", "CastLike", right=cast_by_numpy)
+def truth_of_a_negative_zero(node):
+    """It is true for an 8-bit float, where the spec makes both zeros false."""
+    return node.inputs[0].dtype.name.startswith("float8") and kind_of(target_of(node)) == "b"
+
+
+@departs("Cast", "CastLike", right=cast_by_numpy)
+def overflow_without_saturation(node):
+    """Just out of range, it gives 448 and not NaN in E4M3FN, and NaN and not infinity in E5M2."""
+    span = {"float8_e4m3fn": (480, 496), "float8_e5m2": (61440, 65536)}.get(target_of(node).name)
+    if not span or node["saturate"] != 0:
+        return False
+    x = abs(node.inputs[0].astype(float))
+    return ((span[0] <= x) & (x <= span[1])).any()
 
 
 @generates("BitCast")
