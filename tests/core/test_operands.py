@@ -83,6 +83,13 @@ def test_weights_do_not_follow_a_buffer_that_changes(view, memory):
     np.testing.assert_array_equal(kp.dequantize(weights), wanted)
 
 
+def test_nor_an_array_that_was_read_only_for_a_while():
+    weights = kp.Weights("f32", (4, 4), matrix := read_only(normal(4, 4)))
+    matrix.flags.writeable = True
+    matrix[:] = 0
+    np.testing.assert_array_equal(kp.dequantize(weights), normal(4, 4))
+
+
 def test_weights_read_an_array_in_its_own_byte_order():
     weights = kp.Weights("f32", (4, 4), normal(4, 4).astype(">f4"))
     np.testing.assert_array_equal(kp.dequantize(weights), normal(4, 4))

@@ -10,7 +10,7 @@ from kernport import k_quants
 from kernport.arguments import as_integer, refuse_masked
 from kernport.errors import DTypeError, ShapeError
 from kernport.formats import WRITABLE, Format, find_format
-from kernport.ownership import frozen, is_frozen
+from kernport.ownership import frozen, is_frozen, owner_of
 
 T = TypeVar("T")
 
@@ -20,11 +20,10 @@ _NUMPY_FORMATS = {"f32": np.float32, "f16": np.float16, "i8": np.int8}
 class Weights:
     """A matrix of `shape` (rows, columns), whose `data` holds the bytes as GGUF stores them.
 
-    A read-only buffer, such as a mapped file, is used in place and must not change afterwards.
-    Any other is copied, as is a read-only view of writable memory. `on_prepared` is called whenever
-    a backend has made a form of its own, which is the moment to give a mapped file's pages back.
-    `data` may also be a function that gives the bytes, the same each time. They are then made when
-    needed, and dropped at that same moment.
+    Memory that nothing can write to, such as `bytes` or a mapped file, is used in place. Any other
+    is copied. `on_prepared` is called whenever a backend has made a form of its own, which is the
+    moment to give a mapped file's pages back. `data` may also be a function that gives the bytes,
+    the same each time. They are then made when needed, and dropped at that same moment.
     """
 
     def __init__(
@@ -40,7 +39,7 @@ class Weights:
             raise ShapeError(f"Weights need a shape of (rows, columns), not {shape}")
         self._format, self._shape = layout.name, shape
         self._make_data = data if callable(data) else None
-        self._data = None if callable(data) else _as_rows(data, layout, shape)
+        self._data = None if callable(data) else _as_rows(_kept(data), layout, shape)
         self._prepared: dict[Hashable, object] = {}
 
     @property
@@ -121,6 +120,12 @@ def _as_rows(data: Any, layout: Format, shape: tuple[int, int]) -> NDArray[np.ui
     if not is_frozen(raw) or raw.ctypes.data % _field_alignment(layout.block_bytes):
         raw = frozen(raw.copy())
     return raw.reshape(rows, row_bytes)
+
+
+def _kept(data: Any) -> NDArray[np.uint8]:
+    """NumPy's own memory is never safe: its flag can be set again, and older views ignore it."""
+    raw = _as_bytes(data)
+    return frozen(raw.copy()) if isinstance(owner_of(raw), np.ndarray) else raw
 
 
 def _as_bytes(data: Any) -> NDArray[np.uint8]:

@@ -1,5 +1,6 @@
 """Making `Weights` from arrays."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ def quantize(matrix: Any, format: str) -> Weights:
         raise ShapeError(f"quantize needs a matrix, not shape {matrix.shape}")
     with intercepting(None):  # Weights are constants of a graph, and never part of one.
         data = np.asarray(quantize_rows(matrix, format))
-    return Weights(format, matrix.shape, frozen(data))
+    return Weights(format, matrix.shape, partial(frozen, data))  # A function, so as not to copy.
 
 
 def dequantize(weights: Weights) -> NDArray[np.float32]:
