@@ -30,7 +30,7 @@ traces, sessions = [], []
 
 @jit(varying={"x": {0: "rows"}})
 def decorated(x):
-    traces.append(x)
+    traces.append(1)
     return kp.softmax(x * 2)
 
 def plain(x):

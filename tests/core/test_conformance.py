@@ -13,15 +13,26 @@ def outcomes(backend, function, cases=CASES):
     return [(case, check_case(backend, case)) for case in cases if case.function == function]
 
 
-@pytest.mark.parametrize("function", sorted({case.function for case in CASES}))
+each_function = pytest.mark.parametrize("function", sorted({case.function for case in CASES}))
+
+
+def failures(name, function, cases):
+    backend = {each.name: each for each in [*kp.backends(), StandIn()]}[name]
+    return [each for each in outcomes(backend, function, cases) if each[1].status == "failed"]
+
+
+@each_function
 @pytest.mark.parametrize("name", [*backend_names(), "stand-in"])
 def test_backends_conform(name, function):
-    """The backends behind the first share its kernels, and compile them all again."""
-    backend = {each.name: each for each in [*kp.backends(), StandIn()]}[name]
-    found = outcomes(
-        backend, function, CASES if name in (backend_names()[0], "stand-in") else TABLE
-    )
-    assert [each for each in found if each[1].status == "failed"] == []
+    assert failures(name, function, TABLE) == []
+
+
+@pytest.mark.slow
+@each_function
+@pytest.mark.parametrize("name", [backend_names()[0], "stand-in"])
+def test_and_on_the_grids_too(name, function):
+    """The backends behind the first share its kernels, and would compile them all again."""
+    assert failures(name, function, [case for case in CASES if case not in TABLE]) == []
 
 
 def test_every_public_operation_has_cases_and_the_fallback_skips_none():

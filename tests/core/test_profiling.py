@@ -38,7 +38,7 @@ def test_a_detour_by_way_of_the_host_shows():
 
 def test_a_profile_goes_on_where_backends_are_named():
     traces = []
-    function = jit(lambda x: traces.append(x) or kp.softmax(x))
+    function = jit(lambda x: traces.append(1) or kp.softmax(x))
     with kp.profile() as profile:
         for _ in range(3):
             with kp.using("fallback"):

@@ -245,11 +245,14 @@ def test_weights_are_uploaded_once_and_freed_with_their_owner(stand_in):
     assert backend.device._pool.idle_bytes == idle + nbytes
 
 
-@pytest.mark.parametrize(("experts", "wanted"), [(15, "gpu"), (16, "fallback")])
-def test_a_stack_of_experts_that_kernels_cannot_count_is_declined(stand_in, experts, wanted):
+@pytest.mark.parametrize(("experts", "is_whole"), [(15, True), (16, False)])
+def test_a_stack_of_experts_that_kernels_cannot_count_is_split(stand_in, experts, is_whole):
     w = kp.Weights("q4_0", (1 << 25, 32), bytes)
-    with kp.using(stand_in().backend()):
-        assert kp.which("expert_linear", X, np.zeros(3, np.int32), *[w] * experts) == wanted
+    arguments = X, np.zeros(3, np.int32), *[w] * experts
+    call = kp.Call("expert_linear", arguments, (3, w.shape[0]), X.dtype, None)
+    with kp.using(backend := stand_in().backend()):
+        assert (backend.declines(call) is None) == is_whole
+        assert kp.which("expert_linear", *arguments) == "gpu"
 
 
 def test_the_pool_reuses_blocks_and_gives_back_what_it_would_hoard(stand_in, monkeypatch):

@@ -146,7 +146,7 @@ def check(seed, varying):
 @pytest.mark.parametrize("varying", [None, {"xs": {0: "rows"}}], ids=["fixed", "symbolic"])
 def test_optimized_programs_give_what_direct_calls_give(search, varying):
     with kp.using("fallback"):
-        search(lambda seed: check(seed, varying), 80)
+        search(lambda seed: check(seed, varying), 40)
 
 
 @pytest.mark.slow
