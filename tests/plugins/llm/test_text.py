@@ -188,7 +188,9 @@ def test_a_prompt_starts_once_and_is_not_closed(tmp_path):
     closing = processors.TemplateProcessing("<s> $A </s>", special_tokens=[("<s>", 0), ("</s>", 1)])
     edit_engine(Tiny().write_folder(tmp_path), post_processor=closing)
     model = Model.load(tmp_path)
-    assert model.tokenize("<s>") == [BOS, BOS, EOS]
+    assert model.tokenize("<s>") == [BOS, BOS]
+    (ids,) = model.generate_batch([model.tokenize("hello")], max_tokens=6)
+    assert model.tokenizer.decode(ids) == "".join(model.generate("hello", max_tokens=6))
     assert model.generate("<s>").prompt_tokens == model.generate("").prompt_tokens == 1
 
 

@@ -3,6 +3,7 @@
 import json
 import random
 import re
+from itertools import takewhile
 from pathlib import Path
 
 import huggingface_hub
@@ -68,7 +69,8 @@ def compare(rng, folder, engine, texts):
 def compare_text(ours, peer, special, text):
     ids, shown = ours.encode(text, add_special=False), ascii(text)
     assert ids == peer.encode(text, add_special_tokens=False).ids, shown
-    assert ours.encode(text) == peer.encode(text).ids, shown
+    start = [*takewhile(bool, (framed := peer.encode("a")).special_tokens_mask)]
+    assert ours.encode(text) == framed.ids[: len(start)] + ids, shown
     assert ours.decode(ids) == peer.decode(ids), shown
     assert "".join(ours.stream(ids, continues=False)) == peer.decode(ids), shown
     assert not special & {*ours.encode(text, add_special=False, literal=True)}, shown

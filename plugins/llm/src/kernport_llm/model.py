@@ -93,7 +93,7 @@ class Model:
         return self._tokenizer()
 
     def tokenize(self, text: str, add_special: bool = True) -> list[int]:
-        """The ids of `text`; with `add_special`, also those that go round it, such as BOS."""
+        """The ids of `text`, after a BOS token if `add_special` and the model wants one."""
         return self.tokenizer.encode(text, add_special)
 
     def generate(self, prompt: str, *, stop: Stop = None, **options: Unpack[Options]) -> Answer:

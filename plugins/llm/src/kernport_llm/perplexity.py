@@ -37,8 +37,7 @@ def split(model: Model, text: str, context: int, chunks: int | None) -> NDArray[
     context = whole_number("context", context, 8)
     if context > model.context:
         raise kp.InvalidArgument(f"the model's context of {model.context} is less than {context}")
-    tokenizer, text = model.tokenizer, text.removesuffix("\n")
-    ids = tokenizer.start_ids + tokenizer.encode(text, add_special=False, literal=True)
+    ids = model.tokenizer.encode(text.removesuffix("\n"), literal=True)
     if (count := len(ids) // context) == 0:
         raise kp.InvalidArgument(
             f"the text has {len(ids)} tokens, and one chunk takes {context}: "
@@ -47,8 +46,8 @@ def split(model: Model, text: str, context: int, chunks: int | None) -> NDArray[
     if chunks is not None:
         count = min(count, whole_number("chunks", chunks, 1))
     runs = np.array(ids[: count * context], np.int32).reshape(count, context)
-    if tokenizer.bos_id is not None:
-        runs[:, 0] = tokenizer.bos_id
+    if model.tokenizer.bos_id is not None:
+        runs[:, 0] = model.tokenizer.bos_id
     return runs
 
 

@@ -73,8 +73,6 @@ def _from_model(path: Path, settings: Settings, template: str, named: dict[str, 
         vocabulary.start_ids = [vocabulary.tokens.index(bos)]
     if (eos := named.get("eos_token")) in vocabulary.tokens:
         vocabulary.end_ids = [vocabulary.tokens.index(eos)]
-        if settings.flag("add_eos_token", False):
-            vocabulary.closing_ids = [*vocabulary.end_ids]
     vocabulary.template, vocabulary.template_tokens = template, named
     if family == "chatglm":
         names = settings.text("name_or_path", ""), config.text("_name_or_path", "")

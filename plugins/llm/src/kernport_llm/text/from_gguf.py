@@ -64,8 +64,6 @@ def _from_lists(metadata: Settings) -> Tokenizer:
     add_bos = family != "baichuan" if words is None else words.add_bos
     if settings.flag("add_bos_token", add_bos) and "bos" in ids:
         vocabulary.start_ids = [ids["bos"]]
-    if settings.flag("add_eos_token", False) and "eos" in ids:
-        vocabulary.closing_ids = [ids["eos"]]
     for role in ("unknown", "padding"):  # Converters leave nonsense here, as few models use them.
         if type(id := settings.get(f"{role}_token_id")) is int and 0 <= id < len(tokens):
             ids[role] = id

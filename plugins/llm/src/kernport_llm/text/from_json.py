@@ -33,24 +33,22 @@ def named_tokens(*sources: Settings) -> dict[str, str]:
 def tokenizer_from_engine(
     engine: tokenizers.Tokenizer, settings: Settings, template: str, named: Mapping[str, str]
 ) -> Tokenizer:
-    """What goes round every text is up to `settings`, or else to the engine's post-processor."""
+    """What starts every text is up to `settings`, or else to the engine's post-processor."""
 
     def ids(role: str) -> list[int]:
         id = engine.token_to_id(named[role]) if role in named else None
         return [] if id is None else [id]
 
-    start, closing = (
-        (usual or ids(role)) if settings.flag(f"add_{role}", bool(usual)) else []
-        for role, usual in zip(("bos_token", "eos_token"), _framing(engine), strict=True)
-    )
+    usual = _start_ids(engine)
+    start = (usual or ids("bos_token")) if settings.flag("add_bos_token", bool(usual)) else []
     chat = ChatTemplate(template, named) if template else None
-    return Tokenizer(engine, start, chat, ids("eos_token"), closing_ids=closing)
+    return Tokenizer(engine, start, chat, ids("eos_token"))
 
 
-def _framing(engine: tokenizers.Tokenizer) -> tuple[list[int], list[int]]:
-    """The ids that the post-processor puts before a text, and after it."""
+def _start_ids(engine: tokenizers.Tokenizer) -> list[int]:
+    """The ids that the post-processor puts before a text."""
     probe = tokenizers.Tokenizer(models.WordLevel({"text": 0}, "text"))
     probe.post_processor = engine.post_processor
     framed = probe.encode("text")
     at = [*framed.special_tokens_mask, 0].index(0)
-    return framed.ids[:at], framed.ids[at + 1 :]
+    return list(framed.ids[:at])

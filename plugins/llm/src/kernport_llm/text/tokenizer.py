@@ -23,13 +23,10 @@ class Tokenizer:
         chat_template: ChatTemplate | None,
         end_ids: Iterable[int] = (),
         prepare: Callable[[str], str] = str,
-        closing_ids: Iterable[int] = (),
     ) -> None:
         """`prepare` rewrites each text before the engine sees it."""
         #: What the model wants first in every sequence: nothing, a BOS token, or GLM's two.
         self.start_ids = list(start_ids)
-        #: What its tokenizer puts after a whole text. Few put anything.
-        self.closing_ids = list(closing_ids)
         #: Tokens that end a text, though the model's settings may not list them.
         self.end_ids = frozenset(end_ids)
         #: The text of each token that `decode` leaves out, by its id.
@@ -57,10 +54,10 @@ class Tokenizer:
             ids = self._encode(self._escaper.engine, self._escaper.escape(text), context)
         else:
             ids = self._encode(self._engine, text, context)
-        return self.start_ids + ids + self.closing_ids if add_special else ids
+        return self.start_ids + ids if add_special else ids
 
     def encode_prompt(self, text: str, context: int | None = None) -> list[int]:
-        """A text to be continued: it is not closed, and starts only once."""
+        """A text to be continued, which starts only once, even if it spells out its BOS token."""
         return self._started(self.encode(text, add_special=False, context=context))
 
     def encode_chat(self, messages: Messages, context: int | None = None) -> list[int]:

@@ -38,7 +38,6 @@ class Vocabulary:
     space_before: str = "never"  # which texts get one: the "first", or those between tokens too
     flags: dict[str, set[str]] = field(default_factory=dict)  # of added tokens, such as rstrip
     start_ids: list[int] = field(default_factory=list)
-    closing_ids: list[int] = field(default_factory=list)
     end_ids: list[int] = field(default_factory=list)
     template: str = ""
     template_tokens: Mapping[str, str] = field(default_factory=dict)  # bos_token and the like
@@ -54,9 +53,7 @@ class Vocabulary:
         engine = self._sentencepiece() if self.words is None else self._byte_level(self.words)
         engine.add_tokens(self._added(Kind.SYMBOL, *_CUTTING))
         template = ChatTemplate(self.template, self.template_tokens) if self.template else None
-        tokenizer = Tokenizer(
-            engine, self.start_ids, template, self.end_ids, self._spacer(), self.closing_ids
-        )
+        tokenizer = Tokenizer(engine, self.start_ids, template, self.end_ids, self._spacer())
         tokenizer.chat_advice = self.chat_advice
         return tokenizer
 

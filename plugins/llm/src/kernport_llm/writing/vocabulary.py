@@ -50,11 +50,7 @@ def tokenizer_keys(folder: Path, checkpoint: Checkpoint, general: dict[str, Any]
     added = [each["content"] for each in document["added_tokens"]]
     _compare(path, tokenizer, tokenizer_from_gguf(Settings(path, general | keys)), added)
 
-    own = named | {
-        "add_bos_token": bool(tokenizer.start_ids),
-        "add_eos_token": bool(tokenizer.closing_ids),
-        "end_token_ids": ends,
-    }
+    own = named | {"add_bos_token": bool(tokenizer.start_ids), "end_token_ids": ends}
     keys |= {JSON_KEY: whole} | {OWN_PREFIX + key: value for key, value in own.items()}
     if tokenizer.chat_template:
         keys["tokenizer.chat_template"] = tokenizer.chat_template.source
