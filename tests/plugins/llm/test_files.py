@@ -208,3 +208,10 @@ def test_a_matrix_that_does_not_split_into_blocks_stays_floats(write):
     with kp.using("fallback"):
         logits = Model.load(write(tiny), quantize="q4_0").logits([5, 6, 7])
     assert nmse(logits, tiny.logits([5, 6, 7], convert)) < 1e-6
+
+
+@pytest.mark.parametrize("quantize", [None, "q8_0"])
+def test_a_stray_scalar_is_named(tmp_path, quantize):
+    folder = Tiny().write_folder(tmp_path, tensors={"input_scale": np.ones((), np.float32)})
+    with pytest.raises(kp.Unsupported, match="input_scale"):
+        Model.load(folder, quantize=quantize)

@@ -60,6 +60,7 @@ class Tensors:
         return [
             (self._format(name, tensor, tensor.shape[-1]), tensor.shape)
             for name, tensor in self._all.items()
+            if tensor.shape
         ]
 
     def shape(self, name: str) -> tuple[int, ...]:
