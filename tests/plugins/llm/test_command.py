@@ -127,6 +127,17 @@ def test_standard_input_that_adds_nothing(tiny_gguf, tmp_path, monkeypatch, way)
     assert spy.call_args.args[1][0]["content"] == "notes\n\nwhy?"
 
 
+@pytest.mark.parametrize(("taken", "prompt"), [(0, "one\ntwo\n\nwhy?"), (4, "why?")])
+def test_a_file_that_a_loop_reads_is_left_to_it(tiny_gguf, tmp_path, monkeypatch, taken, prompt):
+    (path := tmp_path / "lines.txt").write_bytes(b"one\ntwo\n")
+    with path.open() as lines, chats() as spy:
+        os.read(lines.fileno(), taken)
+        monkeypatch.setattr(sys, "stdin", lines)
+        generate([str(tiny_gguf), "why?", "--max-tokens=0"], standalone_mode=False)
+        assert os.read(lines.fileno(), 9) == (b"two\n" if taken else b"")
+    assert spy.call_args.args[1][0]["content"] == prompt
+
+
 @pytest.mark.parametrize("when", ["during the wait", "too late", "never"])
 def test_a_pipe_that_is_silent_at_first(tiny_gguf, monkeypatch, capsys, when):
     monkeypatch.setattr(stdin, "PATIENCE", 0)

@@ -83,7 +83,9 @@ def _read_prompt(prompt: str | None, file: BinaryIO | None, encoding: str) -> tu
         file = sys.stdin.buffer
     files, gave_up = [file] if file else [], False
     if stdin.may_add_to(file):
-        if gave_up := not stdin.await_input():
+        if stdin.is_being_read():
+            click.echo("standard input is partly read, so the prompt goes without it", err=True)
+        elif gave_up := not stdin.await_input():
             click.echo("nothing came on standard input, so the prompt goes without it", err=True)
         else:
             files.insert(0, sys.stdin.buffer)

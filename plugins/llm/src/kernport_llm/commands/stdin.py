@@ -29,6 +29,15 @@ def may_add_to(file: BinaryIO | None) -> bool:
     return not (same or stat.S_ISCHR(status.st_mode))
 
 
+def is_being_read() -> bool:
+    """Whether it is a file that another program has begun, as a shell's `while read` loop does."""
+    try:
+        # On Windows a pipe claims a position too.
+        return stat.S_ISREG(os.fstat(sys.stdin.fileno()).st_mode) and sys.stdin.buffer.tell() > 0
+    except OSError:
+        return False
+
+
 def await_input() -> bool:
     """Whether text or its end comes in time. The user is told of a wait."""
     if is_ready(min(_MOMENT, PATIENCE)):
