@@ -215,6 +215,17 @@ def test_the_models_own_sampling_fills_in_for_what_a_call_leaves_out(model, tmp_
     assert sample(tuned, temperature=0, repetition_penalty=1) == sample(model)
 
 
+def test_rules_of_generation_that_are_not_applied_are_named(tmp_path, caplog):
+    path = Tiny().write_folder(tmp_path) / "generation_config.json"
+    idle = {"num_beams": 1, "min_length": 0, "bad_words_ids": None, "typical_p": 0.5}
+    path.write_text(json.dumps(idle))
+    Model.load(tmp_path)
+    assert not caplog.text
+    path.write_text(json.dumps(idle | {"suppress_tokens": [0], "no_repeat_ngram_size": 3}))
+    Model.load(tmp_path)
+    assert "sets no_repeat_ngram_size, suppress_tokens, which" in caplog.text
+
+
 def test_text_ends_before_the_first_stop_string(model):
     options = {"max_tokens": 40, "ignore_eos": True}
     whole = "".join(model.generate("hello", **options))

@@ -1,5 +1,6 @@
 """How a model's publisher wants it sampled."""
 
+import logging
 import math
 
 from kernport_llm.files.settings import Settings
@@ -14,9 +15,27 @@ GGUF_KEYS = {
 }
 _RANGES = RANGES | {"top_k": (1, math.inf)}
 
+# What else changes transformers' choice of tokens, each with the value at which it does not.
+_NOT_APPLIED = {
+    "bad_words_ids": [],
+    "begin_suppress_tokens": [],
+    "exponential_decay_length_penalty": None,
+    "forced_bos_token_id": None,
+    "forced_eos_token_id": None,
+    "min_length": 0,
+    "min_new_tokens": 0,
+    "no_repeat_ngram_size": 0,
+    "num_beams": 1,
+    "sequence_bias": [],
+    "stop_strings": [],
+    "suppress_tokens": [],
+}
+_NOT_APPLIED_TO_DRAWS = {"epsilon_cutoff": 0, "eta_cutoff": 0, "typical_p": 1}
+
 
 def sampling_from_folder(generation: Settings) -> dict[str, float]:
     """As in transformers, all but the penalty counts only with `do_sample`."""
+    _warn_of_the_rest(generation)
     chosen = _read(generation, {option: option for option in GGUF_KEYS})
     if generation.flag("do_sample", False):
         return _in_effect({"temperature": 1.0, "top_k": 50} | chosen)
@@ -28,6 +47,16 @@ def sampling_from_gguf(metadata: Settings) -> dict[str, float]:
     """Converters leave out `do_sample`, but a model that narrows its draws means to make some."""
     chosen = _in_effect(_read(metadata.under("general.sampling."), GGUF_KEYS))
     return {"temperature": 1.0} | chosen if chosen.keys() & {"top_k", "top_p", "min_p"} else chosen
+
+
+def _warn_of_the_rest(generation: Settings) -> None:
+    idle = _NOT_APPLIED | (_NOT_APPLIED_TO_DRAWS if generation.flag("do_sample", False) else {})
+    if keys := [key for key, value in idle.items() if generation.get(key) not in (None, value)]:
+        logging.getLogger("kernport").warning(
+            "%s sets %s, which kernport does not apply, so answers may differ from transformers'",
+            generation.path,
+            ", ".join(keys),
+        )
 
 
 def _read(settings: Settings, keys: dict[str, str]) -> dict[str, float]:
