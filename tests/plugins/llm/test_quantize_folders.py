@@ -117,6 +117,18 @@ def test_a_flag_that_other_programs_will_miss_is_kept_and_reported(tmp_path, cap
     assert f"other ids round added tokens, as in {text!r}" in caplog.text
 
 
+def test_so_is_a_start_of_two_tokens(tmp_path, caplog):
+    engine = tokenizers.Tokenizer.from_file(
+        path := str(Tiny().write_folder(tmp_path) / "tokenizer.json")
+    )
+    engine.post_processor = tokenizers.processors.TemplateProcessing(
+        "</s> <s> $A", special_tokens=[("<s>", 0), ("</s>", 1)]
+    )
+    engine.save(path)
+    assert Model.load(converted(tmp_path)).tokenize("a") == engine.encode("a").ids
+    assert "starts each text with the ids [1, 0]" in caplog.text
+
+
 @pytest.mark.parametrize("name", ["qwen3moe", "gpt2", "phi3"])
 def test_a_mix_is_the_same_at_load_as_in_a_file(tmp_path, name):
     folder = FAMILIES[name].write_folder(tmp_path)

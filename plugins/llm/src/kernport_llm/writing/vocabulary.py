@@ -82,6 +82,13 @@ def _compare(path: Path, whole: Tokenizer, from_lists: Tokenizer, added: list[st
 
     if differs(_SAMPLE):
         raise kp.Unsupported(f"{path} cuts text in a way that a GGUF file cannot record")
+    if from_lists.start_ids != whole.start_ids:
+        logging.getLogger("kernport").warning(
+            "%s starts each text with the ids %s, which kernport will do too, but programs that "
+            "read only GGUF's own vocabulary, such as llama.cpp, will not",
+            path,
+            whole.start_ids,
+        )
     if text := next(filter(differs, (f"a {token} a{token}a" for token in added)), None):
         logging.getLogger("kernport").warning(
             "kernport will cut text as %s does, but programs that read only GGUF's own "
