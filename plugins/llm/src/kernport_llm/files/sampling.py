@@ -16,7 +16,7 @@ GGUF_KEYS = {
 _RANGES = RANGES | {"top_k": (1, math.inf)}
 
 # What else changes transformers' choice of tokens, each with the value at which it does not.
-_NOT_APPLIED = {
+_NOT_APPLIED: dict[str, object] = {
     "bad_words_ids": [],
     "begin_suppress_tokens": [],
     "exponential_decay_length_penalty": None,
