@@ -165,3 +165,10 @@ def test_a_shortcut_recorded_on_a_large_array_neither_keeps_nor_reads_it():
     assert [each() for each in watchers] == [None, None]
     with patch.object(kp.operations.arithmetic, "dispatch", side_effect=AssertionError):
         assert nmse(kp.exp(other, out=np.empty_like(other)), np.exp(other)) < 1e-10
+
+
+def test_a_large_array_that_is_passed_twice_gets_a_shortcut_for_any_two():
+    x, other = normal(600, 600), normal(600, 600, seed=1)
+    warmed(kp.subtract, x, x)
+    with patch.object(kp.operations.arithmetic, "dispatch", side_effect=AssertionError):
+        np.testing.assert_array_equal(kp.subtract(x, other), x - other)

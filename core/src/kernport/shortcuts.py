@@ -32,7 +32,7 @@ Shortcut: TypeAlias = Callable[[tuple[Any, ...]], Any]
 
 _BY_VALUE = frozenset({type(None), bool, int, str, type, Expression})
 _WORTH_ALIGNING = 1 << 19
-_WIDEST_STAND_IN = 1 << 20  # In bytes, from its first element to its last.
+_NARROW, _WIDEST_STAND_IN = 1 << 20, 1 << 28  # In bytes, from the first element to the last.
 #: A table's entry is one of these, or a shortcut with what has to live as long as it does.
 _SEEN_ONCE, _IMPOSSIBLE = None, False
 
@@ -233,12 +233,12 @@ def _stand_ins(values: Sequence[Any], out: Any) -> list[Any] | None:
     for value in values:
         if type(value) is np.ndarray and value is not out:
             low, high = byte_bounds(value)
-            if high - low <= _WIDEST_STAND_IN:
+            if high - low > _NARROW and not any(np.may_share_memory(value, x) for x in taken):
+                taken.append(value)
+            elif high - low > _WIDEST_STAND_IN:
+                return None
+            else:  # The system gives zeros no memory unless they are read.
                 memory, start = np.zeros(high - low, np.uint8), value.ctypes.data - low
                 value = np.ndarray(value.shape, value.dtype, memory, start, value.strides)
-            elif any(np.may_share_memory(value, other) for other in taken):
-                return None
-            else:
-                taken.append(value)
         stand_ins.append(value)
     return stand_ins
