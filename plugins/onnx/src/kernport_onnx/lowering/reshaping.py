@@ -1,6 +1,7 @@
 """Operators whose results are views, or joins of views."""
 
 import math
+import operator
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -122,8 +123,10 @@ def pad(
 ) -> Array:
     axes = [as_axis(axis, x.shape) for axis in axes or range(x.ndim)]
     value = as_type(value.reshape(()), x.dtype) if hasattr(value, "shape") else constant(0, x.dtype)
+    grown = dict(zip(axes, map(operator.add, pads, pads[len(axes) :]), strict=False))
+    is_empty = mode != "constant" and any(n + grown.get(at, 0) == 0 for at, n in enumerate(x.shape))
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
-        if mode == "constant":
+        if mode == "constant" or is_empty:
             x = padded(x, axis, before, after, value)
         elif before or after:
             decline_if(mode not in ("edge", "reflect", "wrap"))

@@ -181,6 +181,13 @@ def clip(draw):
     return draw.node(x, min=low, max=high)
 
 
+@departs("Clip")
+def clip_of_halves_as_floats(node):
+    """In opset 11 it widens float16, and so takes a missing bound from float32."""
+    lacks_bound = node["min"] is None or node["max"] is None
+    return node.opset == 11 and node.inputs[0].dtype == np.float16 and lacks_bound
+
+
 @generates("Dropout")
 def dropout(draw):
     x = operand(draw)

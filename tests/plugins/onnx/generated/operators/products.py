@@ -64,7 +64,12 @@ def einsum(draw):
     return draw.node(*inputs, equation=equation, slack=20)
 
 
-@departs("Einsum", right=lambda node: [np.asarray(np.einsum(node["equation"], *node.inputs))])
+def einsum_by_numpy(node):
+    wide = (x.astype(float) for x in node.inputs)  # NumPy has no einsum of bfloat16.
+    return [np.asarray(np.einsum(node["equation"], *wide)).astype(node.inputs[0].dtype)]
+
+
+@departs("Einsum", right=einsum_by_numpy)
 def einsum_of_nothing(node):
     """It may divide by zero."""
     return any(x.size == 0 for x in node.inputs)

@@ -67,6 +67,12 @@ def log_sum_exp_in_the_inputs_type(node):
     return kind_of(node.inputs[0].dtype) != "f" or node.opset >= 28
 
 
+@departs("ReduceLogSumExp", right=log_sum_exp_by_numpy)
+def log_sum_exp_beside_an_infinity(node):
+    """It may lose the peak, so that -1000 beside -inf gives -inf."""
+    return np.isneginf(node.inputs[0].astype(float)).any()
+
+
 @generates("ReduceProd")
 def product(draw):
     return reduction(draw, factors(draw, draw.shape(most=4)), slack=5)
