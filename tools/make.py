@@ -26,7 +26,8 @@ EXTRA = [ROOT / folder / "pyproject.toml" for folder in ("plugin-rvv", "plugin-g
 
 def run(model="", prompt=""):
     install()
-    call(PYTHON, "-m", "kernport", "generate", "--", model or MODEL, prompt or PROMPT, cwd=None)
+    arguments = "generate", "--", model or MODEL, prompt or PROMPT
+    call(PYTHON, "-m", "kernport", *arguments, cwd=None, stdin=subprocess.DEVNULL)
 
 
 def test(*arguments):
@@ -62,8 +63,8 @@ def pip(*arguments):
     call(PYTHON, "-m", "pip", "install", "--quiet", *arguments)
 
 
-def call(*command, cwd=ROOT):
-    if status := subprocess.call(command, cwd=cwd):
+def call(*command, cwd=ROOT, stdin=None):
+    if status := subprocess.call(command, cwd=cwd, stdin=stdin):
         sys.exit(status)
 
 

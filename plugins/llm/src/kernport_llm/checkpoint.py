@@ -89,7 +89,8 @@ class Tensors:
         if self._format(name, tensor, columns) == tensor.format:
             return _in_place(tensor)
         converted = self._converted(name, tensor)
-        return kp.Weights(converted.format, converted.shape, converted.data)
+        data = converted.data  # Behind a function, it is not copied.
+        return kp.Weights(converted.format, converted.shape, lambda: data)
 
     def vector(self, name: str, length: int) -> NDArray[np.float32]:
         tensor = self._take(name, (length,))
