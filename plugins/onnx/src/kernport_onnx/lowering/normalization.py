@@ -16,7 +16,7 @@ from kernport_onnx.nodes import Node
 
 
 def _merged_from(x: Array, axis: int) -> Array:
-    axis = as_axis(axis, x.shape)
+    axis = axis if axis == x.ndim else as_axis(axis, x.shape)
     return x.reshape(*x.shape[:axis], math.prod(x.shape[axis:]))
 
 

@@ -155,11 +155,10 @@ def crop_of_nothing(node):
 
 @generates("Constant")
 def constant(draw):
-    rng = draw.varying(0)
+    rng, dtype = draw.varying(0), draw.dtype(kinds="fiub")
+    high = 2 if dtype.name == "int2" else 4
     values = {
-        "value": rng.uniform(0, 4, rng.integers(0, 4, rng.integers(3))).astype(
-            draw.dtype(kinds="fiub")
-        ),
+        "value": rng.uniform(0, high, rng.integers(0, 4, rng.integers(3))).astype(dtype),
         "value_float": draw.uniform(-4, 4),
         "value_floats": rng.normal(size=rng.integers(4)),
         "value_int": draw.choice([0, -1, 2**63 - 1]),

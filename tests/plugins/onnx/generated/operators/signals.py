@@ -119,6 +119,22 @@ def no_samples(node):
     return is_halved and node["input"].shape[_axis(node)] == 1
 
 
+def _by_numpy(node):
+    x = node["input"].astype(float)
+    axis, length = _axis(node) % x.ndim, node["dft_length"]
+    signal = x[..., 0] if x.shape[-1] == 1 else x[..., 0] + 1j * x[..., 1]
+    name = "i" * bool(node["inverse"]) + "r" * bool(node["onesided"]) + "fft"
+    y = getattr(np.fft, name)(signal, None if length is None else int(length), axis)
+    parts = [y] if name == "irfft" else [y.real, y.imag]
+    return [np.stack(parts, -1).astype(node["input"].dtype)]
+
+
+@departs("DFT", right=_by_numpy)
+def long_transform(node):
+    """It loses digits on a long signal whose length is no power of two."""
+    return node["dft_length"] is None and node["input"].shape[_axis(node)] > 32
+
+
 @generates("STFT")
 def spectra(draw):
     dtype, whole, parts = draw.dtype("T1"), draw.dtype("T2"), draw.choice([1, 1, 2])
