@@ -9,7 +9,7 @@ BIN := .venv/bin
 PROJECTS := $(wildcard core/pyproject.toml plugins/*/pyproject.toml plugin-*/pyproject.toml)
 INSTALL := $(PYTHON) tools/make.py install
 
-.PHONY: run test test-slow wheels rvv-wheel lint
+.PHONY: run test test-slow slow-onnx-and-installs slow-others wheels rvv-wheel lint
 
 run:
 	@$(PYTHON) tools/make.py run "$$RUN_MODEL" "$$RUN_PROMPT"
@@ -19,7 +19,14 @@ test:
 
 test-slow: .emulators/unpacked .windows/unpacked .llama-cpp/unpacked .blas/unpacked .python-newest/bin/python
 	$(INSTALL) test peers
-	$(BIN)/pytest -m slow
+	$(MAKE) --jobs 2 --output-sync slow-onnx-and-installs slow-others
+
+# Two halves of about one length. Most of their time is one core's: compiling, and emulating.
+slow-onnx-and-installs:
+	$(BIN)/pytest -m slow tests/test_*.py tests/plugins/onnx
+
+slow-others:
+	$(BIN)/pytest -m slow --ignore-glob 'tests/test_*.py' --ignore tests/plugins/onnx
 
 wheels:
 	$(INSTALL)
