@@ -114,9 +114,11 @@ def test_a_window_of_8_after_a_rewind(name, tmp_path):
 def test_longrope_within_its_reach_and_beyond(write, tmp_path, monkeypatch):
     monkeypatch.setattr(runner, "CHUNK", 1)
     peer = transformers_peer(members.longrope, tmp_path)
-    expected = np.concatenate([peer_logits(peer, IDS[:32]), peer_logits(peer, IDS)[32:]])
-    assert nmse(expected, peer_logits(peer, IDS)) > 0.01
-    assert nmse(Model.load(write(members.longrope)).logits(IDS), expected) < TOLERANCE
+    within, beyond = peer_logits(peer, IDS[:32]), peer_logits(peer, IDS)
+    assert nmse(within, beyond[:32]) > 0.01
+    model = Model.load(write(members.longrope))
+    assert nmse(model.logits(IDS[:32]), within) < TOLERANCE
+    assert nmse(model.logits(IDS), beyond) < TOLERANCE
 
 
 @pytest.mark.parametrize("position", [1, 8_193, 100_000])
