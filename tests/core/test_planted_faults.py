@@ -286,7 +286,8 @@ def test_any_fault_in_any_corner_of_any_backend_is_caught(search):
             updated = next((key for key in arrays if PLANNER.can_update(case, key)), None)
             arrangement = ({}, updated) if fault.name == "clears out first" else (layouts,)
             if suite.is_wrong(case, *arrangement) and not suite.fails():
-                survivors.append(f"{fault} {where}")
+                suite.plant(fault, lambda _: False)  # One sum that cancels is no fault's doing.
+                survivors += [f"{fault} {where}"] * (not suite.is_wrong(case, *arrangement))
         assert survivors == [], f"{case}, taken by {[*rules]}"
 
     search(check, 3)

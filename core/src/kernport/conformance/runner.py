@@ -105,6 +105,8 @@ def _in_layouts(
         yield partial(_attempt, subject, case, f"{case}: ", [Trial.replay])
     if is_strided or exhaustive:
         yield called("gaps in each input", strided)
+    if is_new(("out", "shifted")):
+        yield called("out shifted", {"out": "shifted"})
     for key, source in arrays.items():
         axes = min(sum(size > 1 for size in source.shape), 3)
         for layout in (each for each, least in _LAYOUTS.items() if axes >= least):
